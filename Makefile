@@ -28,13 +28,13 @@ lint: $(ENV) $(DEV_ENV)
 
 # The GPU's machine may have no network, so these two install nothing and run in $(PYTHON), under
 # any WRAPPER such as compute-sanitizer. `make gpu-inputs` fills build/gpu for them beforehand.
-ON_GPU = PYTHONPATH=runtime$${PYTHONPATH:+:$$PYTHONPATH} $(WRAPPER) $(PYTHON)
+ON_GPU = PYTHONPATH=runtime:compiler$${PYTHONPATH:+:$$PYTHONPATH} $(WRAPPER) $(PYTHON)
 
 gpu-inputs: $(ENV)
 	$(BIN)/python benchmarks/gpu_inputs.py
 
 test-gpu:
-	ARCLOOM_TEST_GPU=1 $(ON_GPU) -m pytest tests/gpu --ignore tests/gpu/without_gpu $(ARGS)
+	ARCLOOM_TEST_GPU=1 $(ON_GPU) -m pytest $(ARGS)
 
 bench-gpu:
 	$(ON_GPU) benchmarks/gpu.py $(ARGS)

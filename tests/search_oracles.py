@@ -3,12 +3,10 @@
 import itertools
 import math
 
-import lazy_loader
 import numpy as np
+import pytest
 
 import arcloom
-
-pynini = lazy_loader.load("pynini")  # The GPU's tests use the rest where there is no Pynini.
 
 UNPRUNED = {"beam": math.inf, "max_active": 0}
 
@@ -35,12 +33,21 @@ def random_graph(rng, *, ctc, columns=4, cycles=False, size=6):
     return arcloom.Graph.from_arcs(arcs, finals | {num_states - 1: 0.5}, metadata=metadata)
 
 
+def dense_graph(rng, num_states, degree, columns=4):
+    size = num_states * degree
+    labels = rng.integers(1, columns + 1, size)
+    sources, destinations = np.arange(size) // degree, rng.integers(num_states, size=size)
+    arcs = arcloom.Arcs(sources, destinations, labels, labels, rng.uniform(0, 3, size))
+    return arcloom.Graph(arcs, np.zeros(num_states))
+
+
 def random_scores(rng, frames, columns=4, sharpness=2.0):
     logits = sharpness * rng.normal(size=(frames, columns))
     return (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(np.float32)
 
 
 def make_fst(arcs, finals, start=0):
+    pynini = pytest.importorskip("pynini")
     fst = pynini.Fst()
     fst.add_states(max([start, *finals, *(state for arc in arcs for state in arc[:2])]) + 1)
     fst.set_start(start)
@@ -79,7 +86,7 @@ def all_paths(fst, scores, blank=None, acoustic_scale=1.0, blank_penalty=0.0):
 
 def best_path(paths):
     """Return the words and the cost of an FST's best path, or None."""
-    best = pynini.shortestpath(paths)
+    best = pytest.importorskip("pynini").shortestpath(paths)
     if not best.num_states():
         return None
     path = best.paths()

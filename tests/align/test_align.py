@@ -13,6 +13,7 @@ from arcloom import ArcloomError, cli
 from arcloom.formats.transcripts import read_transcripts
 from arcloom.language.spelling import spell
 from arcloom.search import align_path
+from gpu.plugin import on_the_cpu
 
 TOKENS = arcloom.TokenSet(["<blk>", "|", *"ABCDE", '"'], blank=0)
 WILD = -1
@@ -41,11 +42,11 @@ def spoken(text):
 
 
 @pytest.mark.parametrize("segment", [3, 1024])
-def test_random_cases_have_the_unpruned_cost(monkeypatch, segment):
+def test_random_cases_have_the_unpruned_cost(sized, monkeypatch, segment):
     monkeypatch.setattr(align_path, "_SHORTEST_SEGMENT", segment)
     monkeypatch.setattr(align_path, "_FIRST_LIMIT", 0.5)
     random = np.random.default_rng(segment)
-    for case in range(300):
+    for case in range(sized(300, 60)):
         blank, frames = case % 4, random.integers(0, 60)
         log_probs = (random.choice([0, 1, 20]) * random.normal(size=(frames, 4))).astype("f4")
         log_probs[random.random(log_probs.shape) < 0.15 * (case % 3 == 0)] = -np.inf
@@ -58,6 +59,10 @@ def test_random_cases_have_the_unpruned_cost(monkeypatch, segment):
             continue
         found = arcloom.align(log_probs, ids, blank, wildcard=WILD)
         assert found.cost == pytest.approx(expected, abs=1e-9)
+        with on_the_cpu():  # Every device breaks ties alike.
+            usual = arcloom.align(log_probs, ids, blank, wildcard=WILD)
+        assert found.columns.tolist() == usual.columns.tolist()
+        assert found.wildcards == usual.wildcards
         read = [column for column, _ in itertools.groupby(found.columns) if column != blank]
         assert read == [int(token.text) for token in found.tokens] == list(ids[ids != WILD])
 
@@ -130,6 +135,7 @@ def test_bad_arguments(arguments, options, message):
         arcloom.align(*arguments, **options)
 
 
+@pytest.mark.cpu_only("measures the host's memory")
 def test_memory_stays_small_when_nothing_can_be_pruned():
     log_probs, ids = np.zeros((40_000, 8), np.float16), np.arange(8000) % 7 + 1
     arcloom.align(log_probs[:9], ids[:3])
@@ -141,6 +147,7 @@ def test_memory_stays_small_when_nothing_can_be_pruned():
 
 
 @pytest.mark.parametrize("case", ["silence", "untranscribed", "wildcard", "never spoken"])
+@pytest.mark.large
 def test_ten_hard_minutes(shared_data, case):
     tokens = arcloom.read_tokens(shared_data / "speech/chars-tokens.txt")
     texts = read_transcripts(shared_data / "speech/text")
@@ -167,6 +174,7 @@ def run(folder, command, scores, text, *more):
     return CliRunner().invoke(cli.main, [command, *map(str, files), *more])
 
 
+@pytest.mark.cpu_only("the commands run on the CPU")
 def test_align_command(tmp_path):
     scores = {"bad": "A", "../up": '_A"|DD|C|', "unlisted": "A|"}
     options = ["--frame-shift", "0.1", "--wildcard", "…", "--textgrid", str(tmp_path / "grids")]
@@ -187,12 +195,14 @@ def test_align_command(tmp_path):
     assert ends == ["0.9", "0.9", "0.1", "0.3", "0.4", "0.7", "0.8", "0.9"]
 
 
+@pytest.mark.cpu_only("the commands run on the CPU")
 def test_align_a_plain_text_by_tokens(tmp_path):
     options = ["--plain", "--level", "tokens", "--frame-shift", "1", f"-o{tmp_path}/ctm"]
     run(tmp_path, "align", {"book": "A|B|"}, "a\nb\n", *options)
     assert [line.split()[4] for line in (tmp_path / "ctm").read_text().splitlines()] == [*"A|B|"]
 
 
+@pytest.mark.cpu_only("the commands run on the CPU")
 def test_check_command(tmp_path):
     scores = {"right": "_AB|_CD|_", "wrong": "_AB|_DE|_CD|_EAC|_BA|_", "slip": "_ABCEABCD|_"}
     text = "right AB CD\nwrong AB BCB CD BA EDE\nslip ABCDABCD\n"

@@ -11,8 +11,9 @@ from arcloom.cuda import memory
 
 @contextlib.contextmanager
 def no_waits():
-    with mock.patch.object(memory, "download", side_effect=AssertionError("the host waited")):
+    with mock.patch.object(memory, "download", wraps=memory.download) as download:
         yield
+    download.assert_not_called()
 
 
 def get(array):

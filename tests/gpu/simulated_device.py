@@ -49,7 +49,8 @@ def forbid_shared_vectors(monkeypatch):
 
 def simulate(monkeypatch):
     monkeypatch.setattr(Kernel, "compiled", simulator.compiled)
-    small = device.Sizes(64, 4, 256, 40)
+    simulator.order.seed(0)
+    small = device.Sizes(256, 4, 1024, 200)
     monkeypatch.setattr(device, "FIRST_SIZES", {False: small, True: small})
     return types.SimpleNamespace(
         put=lambda values: stand_in_cupy.asarray(np.asarray(values)),

@@ -1,18 +1,24 @@
 """Runs kernels in Numba's CUDA simulator, and checks what it does not.
 
-Each access to memory is checked for a race, a negative index or a value that nothing wrote, and all
+Each access to memory is checked for a race, a stray index or a value that nothing wrote, and all
 of a block's threads must pass the same barriers. Races are found from the barriers between
 accesses, and so whatever order the threads happened to run in.
+
+Blocks run in a random order. Their threads take turns at random too, at barriers and at atomic
+operations, which is far quicker than being polled and lets a failure be repeated.
 """
 
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
 import random
 import sys
 import threading
-import time
 import types
 
 import numpy as np
-import pytest
 from numba.cuda.simulator import kernel as simulated
 
 import arcloom.cuda
@@ -20,64 +26,89 @@ from arcloom.cuda import dialect
 from arcloom.score import logmath
 from gpu import stand_in_cupy
 
-READ, WRITE, ATOMIC = "read", "write", "atomic operation"
 # A few threads show all that more would, and an odd number divides nothing evenly.
 THREADS = 3
+CHANCE_TO_YIELD = 0.2
+
+order = random.Random(0)
+_current_core = ctypes.CDLL(None).sched_getcpu
+# As on a GPU, these keep their argument's type and raise nothing.
+_MATH = types.SimpleNamespace(exp=np.exp, log=np.log, log1p=np.log1p, inf=np.inf, nan=np.nan)
 
 
 class KernelFault(Exception):
     pass
 
 
+class _Abandoned(BaseException):
+    """Ends a thread after another has failed."""
+
+
+class _Accesses:
+    """The addresses that one thread touched since a barrier, or that some blocks did."""
+
+    def __init__(self):
+        self.reads, self.writes, self.atomics = set(), set(), set()
+
+    def clashes(self, other):
+        return (
+            self.writes & other.writes
+            or self.writes & other.reads
+            or self.writes & other.atomics
+            or self.reads & other.atomics
+        )
+
+    def take(self, other):
+        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            mine |= theirs
+            theirs.clear()
+
+
+@functools.cache
+def _unwritten(dtype):
+    filler = np.full(dtype.itemsize, stand_in_cupy.POISON, np.uint8).view(dtype)[0]
+    return int(filler) if dtype.kind in "iu" else filler
+
+
 class Memory:
     """A pointer. Integers come out as Python's, since kernels widen them at once."""
 
-    def __init__(self, values, accesses, name):
-        self.values, self.accesses, self.name = values.reshape(-1), accesses, name
-        self.dtype = values.dtype
+    def __init__(self, values, launch, name):
+        self.values, self.launch, self.name = values.reshape(-1), launch, name
+        self.dtype, self.size, self.itemsize = values.dtype, values.size, values.itemsize
         self.address, self.is_integer = values.ctypes.data, values.dtype.kind in "iu"
-        filler = np.full(values.itemsize, stand_in_cupy.POISON, np.uint8)
-        self.unwritten = filler.view(values.dtype)[0]
+        self.fetch = self.values.item if self.is_integer else self.values.__getitem__
+        self.unwritten = _unwritten(values.dtype)
+        launch.memories.append(self)
 
     def __getitem__(self, index):
-        self._note(index, READ)
-        return self._value(index)
+        if not 0 <= index < self.size or (value := self.fetch(index)) == self.unwritten:
+            self._refuse(index)
+        self.launch.accesses.reads.add(self.address + int(index) * self.itemsize)
+        return value
 
     def __setitem__(self, index, value):
-        self._note(index, WRITE)
+        if not 0 <= index < self.size:
+            self._refuse(index)
+        self.launch.accesses.writes.add(self.address + int(index) * self.itemsize)
         self.values[index] = int(value) if self.is_integer else value
 
     def update(self, index, change):
-        with _atomic:
-            self._note(index, ATOMIC)
-            before = self._value(index)
-            self.values[index] = change(before)
+        if order.random() < CHANCE_TO_YIELD:
+            threading.current_thread().give_way()
+        if not 0 <= index < self.size or (before := self.fetch(index)) == self.unwritten:
+            self._refuse(index)
+        self.launch.accesses.atomics.add(self.address + int(index) * self.itemsize)
+        self.values[index] = change(before)
         return before
 
-    def _value(self, index):
-        value = self.values[index]
-        if value == self.unwritten:
+    def _refuse(self, index):
+        if 0 <= index < self.size:
             raise KernelFault(f"{self.name}[{index}] was read before it was written")
-        return int(value) if self.is_integer else value
-
-    def _note(self, index, kind):
-        if not 0 <= index < len(self.values):
-            raise KernelFault(f"{self.name}[{index}] is outside its {len(self.values)} entries")
-        me = threading.current_thread()
-        known = self.accesses.setdefault(self.address + int(index) * self.values.itemsize, {})
-        for (block, thread, other), epoch in list(known.items()):
-            unordered = block != me.block or (thread != me.thread_id and epoch == len(me.barriers))
-            if unordered and (kind == WRITE or kind != other):
-                raise KernelFault(f"a {kind} of {self.name}[{index}] races with a {other}")
-        known[me.block, me.thread_id, kind] = len(me.barriers)
+        raise KernelFault(f"{self.name}[{index}] is outside its {self.size} entries")
 
 
-_atomic = threading.Lock()
-# As on a GPU, these keep their argument's type and raise nothing.
-_MATH = types.SimpleNamespace(exp=np.exp, log=np.log, log1p=np.log1p, inf=np.inf, nan=np.nan)
-
-
-class _Cuda:
+class _Launch:
     """The simulator's `cuda` module, as the dialect's helpers see it, with the checks added."""
 
     atomic = types.SimpleNamespace(
@@ -87,48 +118,112 @@ class _Cuda:
         cas=lambda array, at, old, new: array.update(at, lambda now: new if now == old else now),
     )
 
-    def __init__(self, shared_bytes):
-        self.shared, self._bytes, self._arrays = self, shared_bytes, {}
+    def __init__(self, blocks, shared_bytes):
+        self.shared, self.shared_bytes, self.memories = self, shared_bytes, []
+        self.blocks_left, self.by_earlier_blocks = order.sample(range(blocks), blocks), _Accesses()
 
     def __getattr__(self, name):
-        return getattr(simulated._get_kernel_context(), name)
+        vars(self)[name] = getattr(simulated._get_kernel_context(), name)
+        return vars(self)[name]
 
     def array(self, size, dtype):
-        key = threading.current_thread().block, sys._getframe(1).f_lineno
-        if key not in self._arrays:
-            length = size or self._bytes // np.dtype(dtype).itemsize
-            self._arrays.setdefault(
-                key, Memory(stand_in_cupy.empty(length, dtype).values, {}, "shared")
-            )
-        return self._arrays[key]
+        arrays, line = threading.current_thread().block.shared, sys._getframe(1).f_lineno
+        if line not in arrays:
+            length = size or self.shared_bytes // np.dtype(dtype).itemsize
+            arrays[line] = Memory(stand_in_cupy.empty(length, dtype).values, self, "shared")
+        return arrays[line]
 
-    def syncthreads(self):
-        _arrive()
-        simulated._get_kernel_context().syncthreads()
-
-    def syncthreads_or(self, value):
-        _arrive()
-        return simulated._get_kernel_context().syncthreads_or(value)
+    def check_races(self, unordered, between):
+        for one, other in itertools.permutations(unordered, 2):
+            for address, memory in itertools.product(one.clashes(other), self.memories):
+                if 0 <= (index := (address - memory.address) // memory.itemsize) < memory.size:
+                    raise KernelFault(f"{memory.name}[{index}] has races between {between}")
 
 
 def _like(old, value):
     return int(value) if isinstance(old, int) else type(old)(value)
 
 
-def _arrive():
-    frame, place = sys._getframe(2), []
-    while frame:
-        place.append((frame.f_code, frame.f_lineno))
-        frame = frame.f_back
-    threading.current_thread().barriers.append(hash(tuple(place)))
+class _Block(simulated.BlockManager):
+    def __init__(self, launch, *arguments):
+        super().__init__(*arguments)
+        self.launch, self.accesses, self.shared = launch, _Accesses(), {}
+        self.threads, self.ready = [], []
+
+    def run(self, _):
+        super().run((self.launch.blocks_left.pop(), 0, 0))
+        self.launch.check_races([self.accesses, self.launch.by_earlier_blocks], "blocks")
+        self.launch.by_earlier_blocks.take(self.accesses)
+
+    def next_thread(self):
+        """Choose a thread to go on. When all are at one barrier, they pass it."""
+        if not self.ready:
+            if len({thread.place for thread in self.threads}) > 1:
+                raise KernelFault("a block's threads passed different barriers")
+            self.launch.check_races([thread.accesses for thread in self.threads], "threads")
+            for thread in self.threads:
+                self.accesses.take(thread.accesses)
+            self.ready = list(self.threads)
+        return self.ready.pop(int(order.random() * len(self.ready)))
 
 
-class _Arrivals(set):
-    """The simulator polls its threads in a busy loop. Yielding there makes it far quicker."""
+class _Thread(simulated.BlockThread):
+    """Runs only while it has its block's turn. `place` is its barrier, or None once it ends."""
 
-    def __eq__(self, other):
-        time.sleep(0)
-        return set.__eq__(self, other)
+    def __init__(self, function, block, *arguments):
+        super().__init__(functools.partial(self._work, function), block, *arguments)
+        self.block, self.accesses, self.place = block, _Accesses(), None
+        self.turn = threading.Lock()
+        self.turn.acquire()
+        block.threads.append(self)
+
+    def _work(self, function):
+        try:
+            self._wait()
+            with np.errstate(all="ignore"):
+                function()
+            self.place = None
+            self.block.next_thread().turn.release()
+        except _Abandoned:
+            pass
+        except Exception:
+            for thread in self.block.threads:
+                thread.abort = True
+                with contextlib.suppress(RuntimeError):
+                    thread.turn.release()
+            raise
+
+    def _wait(self):
+        self.turn.acquire()
+        if self.abort:
+            raise _Abandoned
+        launch = self.block.launch
+        launch.accesses, launch.threadIdx = self.accesses, self.threadIdx
+        launch.blockIdx = self.blockIdx
+
+    def _pass_turn(self):
+        if (following := self.block.next_thread()) is not self:
+            following.turn.release()
+            self._wait()
+
+    def start(self):
+        super().start()
+        if len(self.block.threads) == self.block.block_state.size:
+            self.block.next_thread().turn.release()
+            for thread in self.block.threads:
+                thread.join()
+
+    def give_way(self):
+        self.block.ready.append(self)
+        self._pass_turn()
+
+    def syncthreads(self):
+        frame, place = sys._getframe(1), []
+        while frame.f_code is not _Thread._work.__code__:
+            place += id(frame.f_code), frame.f_lasti
+            frame = frame.f_back
+        self.place = tuple(place)
+        self._pass_turn()
 
 
 def _rebuilt(owner, values):
@@ -145,37 +240,53 @@ def _names(owner):
         yield from _names(kind) if hasattr(kind, "_fields") else [name]
 
 
+@contextlib.contextmanager
+def _replaced(modules, values):
+    """Set these globals in the modules that have them. `monkeypatch` takes longer than a launch."""
+    saved = [
+        (names, name, names[name])
+        for names in map(vars, modules)
+        for name in values.keys() & names.keys()
+    ]
+    for names, name, _ in saved:
+        names[name] = values[name]
+    try:
+        yield
+    finally:
+        for names, name, value in saved:
+            names[name] = value
+
+
+@contextlib.contextmanager
+def _on_one_core():
+    """Threads that take turns wake each other far sooner on one core. New ones inherit it."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [_current_core()])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def compiled(kernel, real):
     """Stand in for `Kernel.compiled`."""
 
-    def launch(grid, block, values, shared_mem):
+    def start(grid, block, values, shared_mem):
         assert shared_mem <= dialect.SHARED_BYTES and real in kernel.reals
-        accesses, passed = {}, {}
+        launch = _Launch(grid[0], shared_mem)
         flat = (
-            Memory(value.values, accesses, name)
+            Memory(value.values, launch, name)
             if isinstance(value, stand_in_cupy.ndarray)
             else (value if value.dtype.kind == "f" else value.item())
             for name, value in zip(_names(kernel.function), values, strict=False)
         )
         arguments = _rebuilt(kernel.function, flat)
+        modules = [sys.modules[kernel.function.__module__], logmath]
+        modules += [found for found in vars(arcloom.cuda).values() if hasattr(found, "__file__")]
+        checked = {"cuda": launch, "carray": lambda pointer, _: pointer, "math": _MATH}
+        scheduled = {"BlockManager": functools.partial(_Block, launch), "BlockThread": _Thread}
+        with _replaced(modules, checked), _replaced([simulated], scheduled), _on_one_core():
+            simulation = simulated.FakeCUDAKernel(lambda: kernel.function(*arguments), device=False)
+            simulation[grid, min(block[0], THREADS)]()
 
-        def run():
-            me = threading.current_thread()
-            me.block, me.barriers = me.blockIdx.x, []
-            passed.setdefault(me.block, []).append(me.barriers)
-            time.sleep(random.random() * 1e-5)
-            with np.errstate(all="ignore"):
-                kernel.function(*arguments)
-
-        checked = {"cuda": _Cuda(shared_mem), "carray": lambda pointer, _: pointer, "math": _MATH}
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(logmath, "math", _MATH)
-            patch.setattr(simulated, "set", _Arrivals, raising=False)
-            for module in [sys.modules[kernel.function.__module__], *vars(arcloom.cuda).values()]:
-                for name in checked.keys() & getattr(module, "__dict__", {}).keys():
-                    patch.setattr(module, name, checked[name])
-            simulated.FakeCUDAKernel(run, device=False)[grid, min(block[0], THREADS)]()
-        if any(barriers != lists[0] for lists in passed.values() for barriers in lists):
-            raise KernelFault("a block's threads passed different barriers")
-
-    return launch
+    return start

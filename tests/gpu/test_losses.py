@@ -77,16 +77,6 @@ def test_asg(gpu, random, batch, reduction):
     losses_agree(gpu, losses.asg, *batch, weights=weights, repeat_labels=(), reduction=reduction)
 
 
-def test_word_pieces(gpu, random):
-    scores, pieces = log_probs_of(random, 2, 4, 4), ["_", "a", "b", "ab"]
-    given = {"pieces": pieces, "piece_weights": random.random(4)}
-    losses_agree(gpu, losses.word_pieces, scores, ["ab", "bab"], **given)
-    losses_agree(gpu, losses.word_pieces, scores, ["ab", "b"], single=True, waits=True, **given)
-    transitions = arcloom.dense_transition_graph(4)
-    given |= {"transitions": transitions, "weights": random.random(transitions.num_arcs)}
-    losses_agree(gpu, losses.word_pieces, scores, ["ab", "bab"], **given)
-
-
 @pytest.mark.parametrize("leak", [0, 0.1])
 def test_lf_mmi(gpu, random, leak):
     counts = arcloom.NgramCounts([[1, 2, 1], [2, 2]], 2, num_tokens=3, boundaries=True)
@@ -95,16 +85,6 @@ def test_lf_mmi(gpu, random, leak):
         losses.denominator_graph(counts),
     )
     losses_agree(gpu, losses.lf_mmi, scores, [[1, 2], [2]], denominator=denominator, leak=leak)
-
-
-def test_the_general_loss_with_learned_weights_and_a_lacking_denominator(gpu, random):
-    learned = arcloom.Graph.from_arcs([(0, 1, 1, 1, 0.0), (1, 0, 2, 2, 0.3)], [0])
-    numerator = arcloom.union(learned, arcloom.linear_graph([1, 2, 1]))
-    scores, weights = log_probs_of(random, 2, 4, 2), random.random(2)
-    found, _ = losses_agree(
-        gpu, losses.graph_loss, scores, numerator, learned, [4, 3], weights=weights
-    )
-    assert "denominator" in found.impossible[1]
 
 
 def test_weak_supervision(gpu, random, batch):

@@ -105,16 +105,6 @@ def test_modules_learn_their_weights(gpu, random):
     assert learned.arcs.costs == pytest.approx(graph.arcs.costs)
 
 
-def test_nan_reaches_the_gradient_for_loss_scaling(gpu):
-    scores = torch.randn(3, 1, 3)
-    scores[1, 0, 0] = torch.nan
-    with gpu.tensors() as device:
-        loss, gradient = backpropagated(
-            lambda x: layers.ctc_loss(x, [[1]], [3], [1]), [scores], device
-        )
-    assert loss.isnan() and gradient.isnan().all()
-
-
 def test_tensors_are_decoded_and_aligned(gpu, random):
     decoder, scores = Decoder(random_graph(random, ctc=True)), torch.randn(3, 4).bfloat16()
     expected = decoder.decode(scores), arcloom.align(scores, [1])

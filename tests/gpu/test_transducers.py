@@ -1,9 +1,6 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-import arcloom
 from arcloom import ArcloomError, losses
 from gpu.agreement import close, log_probs_of, losses_agree
 
@@ -93,10 +90,3 @@ def test_factorized(gpu, random, shape, batch, per_cell):
     losses_agree(gpu, losses.factorized_rnnt, *arguments, vocabulary_weight=0.5, **options)
     with pytest.raises(ArcloomError, match="blank_logits is on the CPU"):
         losses.factorized_rnnt(blanks, gpu.put(vocabulary), *batch)
-
-
-def test_a_language_models_term(gpu, random):
-    lm = arcloom.LanguageModel.load(Path(__file__).parents[2] / "recipes/demo/lm.arpa")
-    logits, options = log_probs_of(random, 2, 2, 3, 3), {"lm": lm, "lm_tokens": ["", "THE", "A"]}
-    losses_agree(gpu, losses.rnnt, logits, [[1, 2], [2]], **options)
-    losses_agree(gpu, losses.rnnt, logits, [[1, 2], [2]], lm_costs=losses.lm_costs(lm), **options)

@@ -4,35 +4,15 @@ import pytest
 import arcloom
 from arcloom import ArcloomError, Graph
 from gpu.agreement import close, log_probs_of
-from search_oracles import enumerate_paths, random_graph
+from search_oracles import random_graph
 
 
 @pytest.fixture(params=["plain", "cramped"])
 def room(request, gpu, monkeypatch):
-    """When cramped, sums come in parts, jobs run one by one and vectors lie in global memory."""
     if request.param == "cramped":
-        from arcloom.cuda import trellis_layout
-        from arcloom.score import device_trellis
+        from gpu.rerouting import cramp
 
-        monkeypatch.setattr(trellis_layout, "MOST_TERMS", 2)
-        monkeypatch.setattr(device_trellis, "TABLE_BYTES", 1)
-        gpu.forbid_shared_vectors(monkeypatch)
-
-
-@pytest.mark.parametrize("ctc", [False, True])
-def test_costs_are_the_sum_and_the_best_of_all_paths(gpu, room, random, ctc):
-    finite = 0
-    for _ in range(5 * gpu.scale):
-        graph, scores = random_graph(random, ctc=ctc, size=4), log_probs_of(random, 3, 4)
-        costs = [np.inf, *(path[2] for path in enumerate_paths(graph, scores))]
-        close(
-            gpu,
-            arcloom.forward_cost(graph, gpu.put(scores)),
-            -np.logaddexp.reduce(-np.array(costs)),
-        )
-        close(gpu, arcloom.viterbi_cost(graph, gpu.put(scores)), min(costs))
-        finite += len(costs) > 1
-    assert finite > 1
+        cramp(gpu, monkeypatch)
 
 
 @pytest.mark.parametrize("semiring", ["log", "tropical"])
@@ -71,19 +51,6 @@ def test_gradients_and_paths_equal_the_cpus(gpu, room, random, semiring, shared)
                 assert path.cost == pytest.approx(other.cost, abs=1e-3)
                 assert path.columns.tolist() == other.columns.tolist()
                 assert sorted(path.arcs) == sorted(other.arcs)
-
-
-def test_weights_reach_a_graph_through_those_made_from_it(gpu, random):
-    part = Graph.from_arcs([(0, 0, 1, 1, 0.5), (0, 1, 2, 2, 0.1), (1, 1, 3, 3, 0.2)], [1])
-    graph, scores = arcloom.concatenate(part, part), log_probs_of(random, 2, 4, 3)
-    weights = random.random(3)
-    with gpu.no_waits():
-        found = arcloom.forward_backward(graph, gpu.put(scores), {part: gpu.put(weights)})
-    expected = arcloom.forward_backward(graph, scores, {part: weights})
-    close(gpu, found.cost, expected.cost)
-    assert found.gradient(part).arcs.costs == pytest.approx(
-        expected.gradient(part).arcs.costs, 1e-4
-    )
 
 
 def test_an_utterance_that_reads_nan_costs_nan_and_spoils_no_other(gpu, random):

@@ -33,6 +33,7 @@ def test_nbest_from_a_search_equals_pyninis_on_the_composition():
     assert checked > 15
 
 
+@pytest.mark.cpu_only("measures the host's memory")
 def test_memory_follows_the_lattice_and_not_frames_times_tokens():
     random, size, frames = np.random.default_rng(0), 2000, 10_000
     labels = random.integers(1, 5, size)

@@ -135,23 +135,25 @@ def test_an_impossible_target_spoils_only_itself(topology):
 
 
 @pytest.mark.parametrize(("frames", "tokens", "sharpness"), [(20_000, 60, 40), (600, 250, 200)])
-def test_a_confident_model_with_a_wrong_transcript(frames, tokens, sharpness):
+def test_a_confident_model_with_a_wrong_transcript(approx_total, sized, frames, tokens, sharpness):
     rng = np.random.default_rng(3)
+    frames, tokens = sized((frames, tokens), (frames // 40, tokens // 40))
     log_probs = log_softmax(sharpness * np.eye(8)[rng.integers(8, size=frames)]).astype(np.float32)
     log_probs[:, 1:][rng.random((frames, 7)) < 0.02] = -np.inf
     target = rng.integers(1, 8, tokens)
     graph = Topology().apply(as_targets(target).chains(), 0)[0].graph(0)
     cost, gradient = plain_forward_backward(graph, log_probs)
     loss = ctc(log_probs, target)
-    assert loss.loss == pytest.approx(cost, rel=1e-9)
+    assert loss.loss == approx_total(cost)
     assert_allclose(loss.gradient, gradient, atol=1e-5)
 
 
-def test_huge_masks_leave_the_gradient_finite():
-    log_probs = log_softmax(np.random.default_rng(4).normal(size=(900, 3))).astype(np.float32)
+def test_huge_masks_leave_the_gradient_finite(sized):
+    frames, repeats = sized((900, 200), (90, 20))
+    log_probs = log_softmax(np.random.default_rng(4).normal(size=(frames, 3))).astype(np.float32)
     log_probs[:, 2] = np.finfo(np.float32).min
     assert_allclose(ctc(log_probs, [1, 1]).gradient.sum(axis=1), -1, atol=1e-5)
-    assert np.abs(ctc(log_probs, [2] + [1] * 200).gradient).max() < 10
+    assert np.abs(ctc(log_probs, [2] + [1] * repeats).gradient).max() < 10
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,7 @@ def test_the_leaky_hmm_follows_kaldis_recursion():
     assert arcloom.forward_cost(leaky_hmm(graph, 0.1), log_probs) == pytest.approx(expected)
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_occupancies_give_kaldis_normalization_graph(shared_data):
     folder = shared_data / "formats" / "kaldi" / "chain"
     graph, kaldis = arcloom.load(folder / "den.fst"), arcloom.load(folder / "normalization.fst")
@@ -98,6 +99,7 @@ def test_a_denominator_with_no_path():
     assert loss.impossible == {0: "the denominator has no path of exactly 3 frames"}
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_counts_with_blanks_are_refused():
     with pytest.raises(ArcloomError, match="token 1, which is the blank"):
         denominator_graph(COUNTS, blank=1)

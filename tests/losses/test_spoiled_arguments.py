@@ -110,6 +110,11 @@ CALLS = {
         {"sequences": LABELS["targets"], "order": 2, "num_tokens": 4, "threshold": 1},
     ),
 }
+MARKS = {
+    "curvature": pytest.mark.cpu_only("second derivatives"),
+    "bypass graph": pytest.mark.cpu_only("reads no scores"),
+    "transitions": pytest.mark.cpu_only("reads no scores"),
+}
 INTEGERS = [-(2**40), -5, -1, 0, 4, 6, 2**31 - 2, 2**31 - 1, 2**32 + 1]
 FLOATS = [np.nan, np.inf, -np.inf, 1e308, -1e308]
 
@@ -135,13 +140,15 @@ def spoiled(value):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", CALLS)
-def test_spoiled_arguments(name):
-    call, arguments = CALLS[name]
+@pytest.mark.parametrize(
+    ("call", "arguments"),
+    [pytest.param(*case, id=name, marks=MARKS.get(name, ())) for name, case in CALLS.items()],
+)
+def test_spoiled_arguments(sized, call, arguments):
     call(**arguments)
     refused, crashes = 0, {}
     for key, value in arguments.items():
-        for wrong in spoiled(value):
+        for wrong in list(spoiled(value))[:: sized(1, 2)]:
             try:
                 call(**arguments | {key: wrong})
             except ArcloomError:

@@ -8,7 +8,7 @@ import arcloom
 from score.oracles import random_graph
 
 torch = pytest.importorskip("torch")
-from torch.autograd import gradcheck, gradgradcheck  # noqa: E402
+from torch.autograd import gradgradcheck  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 import arcloom.torch as graphs  # noqa: E402
@@ -60,7 +60,7 @@ def test_ctc_loss_stands_in_for_pytorchs(reduction, dtype):
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean"])
-def test_losses_pass_gradcheck(reduction):
+def test_losses_pass_gradcheck(gradcheck, reduction):
     scores, options = random(2, 4, 3), {"reduction": reduction}
     bigram = arcloom.transition_graph(COUNTS)
     weights, denominator = random(bigram.num_arcs), arcloom.losses.denominator_graph(COUNTS)
@@ -96,28 +96,30 @@ def test_losses_pass_gradcheck(reduction):
         assert gradcheck(function, [scores, *more])
 
 
-def test_graph_costs_pass_gradcheck_twice():
+def test_graph_costs_pass_gradcheck_twice(device, gradcheck):
     rng = np.random.default_rng(0)
     acyclic, graph = random_graph(rng, 4, 8), random_graph(rng, 3, 8, cycles="reading")
     made = [arcloom.union(graph, acyclic), arcloom.concatenate(graph, graph)]
     checks = [
-        lambda cost, x, w, f: cost(acyclic, weights=w) + cost(graph, x[0], final_weights=f),
+        lambda cost, x, w, f: cost(graph, x[0], final_weights=f),
         lambda cost, x, w, f: cost(graph, x, LENGTHS, w, final_weights=f),
         lambda cost, x, w, f: cost([graph, graph], x, torch.tensor(LENGTHS), [w, 2 * w]),
         lambda cost, x, w, f: cost(
             made, x, LENGTHS, {graph: w, acyclic: -w}, final_weights={graph: f}
         ),
     ]
+    if device == "cpu":  # Only it scores a graph alone, or differentiates twice.
+        checks.append(lambda cost, x, w, f: cost(acyclic, weights=w))
     inputs = [random(2, 4, 3), random(8), random(3)]
     for check in checks:
         assert gradcheck(lambda *x, check=check: check(graphs.forward_cost, *x), inputs)
         assert gradcheck(lambda *x, check=check: check(graphs.viterbi_cost, *x), inputs)
-        assert gradgradcheck(
+        assert device != "cpu" or gradgradcheck(
             lambda *x, check=check: check(graphs.forward_cost, *x), inputs, fast_mode=True
         )
 
 
-def test_convolution_passes_gradcheck():
+def test_convolution_passes_gradcheck(gradcheck):
     layer = arcloom.GraphConvolution([[1], [2, 1]], 3, stride=2)
     inputs = [random(2, 4, 3), random(layer.num_parameters)]
     assert gradcheck(lambda x, w: graphs.graph_convolution(layer, x, LENGTHS, w), inputs)
@@ -161,6 +163,7 @@ def test_modules_learn_under_autocast(index):
     assert_close(copy.deepcopy(module).state_dict(), module.state_dict())
 
 
+@pytest.mark.cpu_only("torch.compile would trace the rerouting too")
 def test_losses_run_under_torch_compile_and_refuse_a_second_derivative():
     logits = torch.randn(6, 1, 4, requires_grad=True)
 
@@ -174,6 +177,7 @@ def test_losses_run_under_torch_compile_and_refuse_a_second_derivative():
         expected.square().sum().backward()
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_learned_graphs_come_back_as_graphs():
     module = graphs.LearnedGraph(random_graph(np.random.default_rng(1)))
     with torch.no_grad():
@@ -182,12 +186,13 @@ def test_learned_graphs_come_back_as_graphs():
     assert arcloom.forward_cost(module.to_graph()) == pytest.approx(module().item())
 
 
-def test_impossible_targets_are_logged_and_nan_is_passed_on(caplog):
+def test_impossible_targets_are_logged_and_nan_is_passed_on(device, caplog):
     scores = torch.zeros(2, 2, 3, requires_grad=True)
     loss = graphs.ctc_loss(scores, [[1], [2, 2]], [2, 2], [1, 2], reduction="none")
     loss.sum().backward()
     assert loss[1] == np.inf and scores.grad[:, 0].any() and not scores.grad[:, 1].any()
-    assert "Target 1 is impossible: the target needs at least 3 frames" in caplog.text
+    is_logged = "Target 1 is impossible: the target needs at least 3 frames" in caplog.text
+    assert is_logged == (device == "cpu")  # A GPU would have to be waited for.
     scores.grad = None
     loss = graphs.ctc_loss(scores + np.inf, [[1], [2]], [2, 2], [1, 1])
     loss.backward()
@@ -195,6 +200,7 @@ def test_impossible_targets_are_logged_and_nan_is_passed_on(caplog):
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.cpu_only("a shortcut for the CPU")
 def test_short_ctc_equals_pytorchs_and_passes_on_what_it_cannot_do(reduction):
     logits = torch.randn(3, 9, 5).transpose(0, 1).requires_grad_()
     given = torch.tensor([[1, 1, 2], [4, -7, 99], [0, 0, 0]]), *torch.tensor([[9, 4, 0], [3, 1, 0]])

@@ -10,6 +10,8 @@ torch = pytest.importorskip("torch")
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 
+pytestmark = pytest.mark.cpu_only("the recipes train on the CPU")
+
 
 @pytest.fixture(autouse=True)
 def recipes_on_one_thread(monkeypatch):

@@ -22,6 +22,7 @@ def runs(sequences, length):
     )
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_counts():
     counts = NgramCounts(CORPUS, 4, num_tokens=5, boundaries=True)
     marked = [[counts.start, *row, counts.end] for row in CORPUS]
@@ -36,6 +37,7 @@ def test_counts():
     assert counts.probability(4) == 0 < counts.probability(4, discount=0.5)
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_tokens_too_large_to_pack_with_positions():
     tokens = np.random.default_rng(1).integers(300, size=70_000)
     offsets = np.r_[0:70_001:50]
@@ -61,6 +63,7 @@ def next_probabilities(graph, state):
 
 @pytest.mark.parametrize("boundaries", [False, True])
 @pytest.mark.parametrize("order", [1, 2, 4])
+@pytest.mark.cpu_only("reads no scores")
 def test_every_history_sums_to_one(boundaries, order):
     counts = NgramCounts(CORPUS, order, num_tokens=5, boundaries=boundaries)
     for threshold, discount, backoff in itertools.product([1, 4], [0, 0.7], ["computed", None]):
@@ -71,6 +74,7 @@ def test_every_history_sums_to_one(boundaries, order):
             assert next_probabilities(graph, state)[: 5 + boundaries].sum() == pytest.approx(1)
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_the_graph_holds_the_probabilities_that_the_counts_give():
     counts = NgramCounts(CORPUS, 3, num_tokens=5, boundaries=True)
     graph = transition_graph(counts, weights="counts", discount=0.4)
@@ -85,6 +89,7 @@ def test_the_graph_holds_the_probabilities_that_the_counts_give():
             (state,), history = graph.arcs.destinations[taken], [*history, token]
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_pruning_back_off_and_sizes():
     counts = NgramCounts(CORPUS, 3, num_tokens=5)
     kept = [[n for n, c in runs(CORPUS, length).items() if c >= 5] for length in (2, 3)]
@@ -101,6 +106,7 @@ def test_pruning_back_off_and_sizes():
     )
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_self_loops_let_tokens_last():
     counts, frames = NgramCounts([[0, 1, 0]], 2), np.zeros((5, 2))
     for self_loops, alignments in ((False, 0), (True, 4)):
@@ -112,6 +118,7 @@ def test_self_loops_let_tokens_last():
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.cpu_only("reads no scores")
 def test_dense_states_are_histories(order):
     graph, states = arcloom.dense_transition_graph(3, order), {}
     for _, arcs, state in paths(graph, np.zeros((4, 3))):

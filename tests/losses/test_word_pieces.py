@@ -66,6 +66,7 @@ def test_identity_and_character_lexicons_give_ctc():
     assert word_pieces(P, " a  a\n", pieces=spaced).loss == pytest.approx(ctc(P, [1, 2, 1]).loss)
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_word_boundaries():
     pieces = WordPieces(["▁a", "▁", "a", "b", "▁ab", "<blank>"], blank=-1, word_boundary="▁")
     found = {labels for labels, _ in relation(pieces.decompositions("ab b"))}

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from arcloom import Graph
+from gpu.plugin import on_the_cpu
 
 # Three frames over (blank, a, b).
 P = np.log([[0.5, 0.3, 0.2], [0.2, 0.6, 0.2], [0.3, 0.3, 0.4]])
@@ -85,6 +86,7 @@ def collapse(sequence, blank=0):
     return tuple(token for token, _ in itertools.groupby(sequence) if token != blank)
 
 
+@on_the_cpu()
 def slope(function, values, step=1e-5):
     """Central differences."""
     gradient = np.zeros(values.shape)

@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 import arcloom
 from score.oracles import log_softmax, random_graph
 
+pytestmark = pytest.mark.cpu_only("scoring with a beam")
+
 
 def token_graph(rng):
     graph = random_graph(rng, 8, 30, cycles="reading")

@@ -6,6 +6,8 @@ import arcloom
 from arcloom import ArcloomError, Curvature, Graph
 from score.oracles import moments, random_graph, slope
 
+pytestmark = pytest.mark.cpu_only("second derivatives")
+
 
 def test_worked_values():
     arcs = [(0, 1, 1, 1, 1.0), (1, 3, 1, 1, 0.5), (0, 2, 1, 1, 2.0), (2, 3, 1, 1, 0.3)]

@@ -10,6 +10,8 @@ DIAMOND = Graph.from_arcs(
     [(0, 1, 1, 1, 1.0), (1, 3, 3, 0, 0.5), (0, 2, 2, 2, 2.0), (2, 3, 3, 3, 0.3)], [3]
 )
 
+pytestmark = pytest.mark.cpu_only("scores graphs alone")
+
 
 def test_worked_values():
     parallel = Graph.from_arcs([(0, 1, 1, 1, 1.0), (0, 1, 2, 2, 2.0)], [1])

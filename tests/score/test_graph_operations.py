@@ -18,6 +18,7 @@ def merged(entries):
     return pytest.approx({key: total(values) for key, values in costs.items()})
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_operations_match_their_definitions():
     rng = np.random.default_rng(0)
     for _ in range(60):
@@ -36,12 +37,14 @@ def test_operations_match_their_definitions():
             )
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_closure_is_a_geometric_series():
     graph = random_graph(np.random.default_rng(1), 4, 8)
     graph = graph.with_costs(final_costs=graph.final_costs + 1 - arcloom.forward_cost(graph))
     assert arcloom.forward_cost(arcloom.closure(graph)) == pytest.approx(np.log(1 - np.exp(-1)))
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_gradients_reach_every_input_through_every_operation():
     rng = np.random.default_rng(2)
     a, b = (random_graph(rng, 4, 8, 2) for _ in range(2))
@@ -69,6 +72,7 @@ def test_gradients_reach_every_input_through_every_operation():
         assert_allclose(gradient.final_costs, expected, atol=1e-6)
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_a_long_chain_of_operations():
     first = graph = arcloom.linear_graph([1], [0.5])
     for _ in range(1100):
@@ -99,6 +103,7 @@ def test_empty_results():
     assert arcloom.forward_cost(arcloom.concatenate()) == 0
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_graphs_that_read_scores_differently_are_not_joined():
     plain = Graph.from_arcs([(0, 1, 2, 2, 0.0)], [1])
     with pytest.raises(ArcloomError, match="in different ways"):
@@ -132,6 +137,7 @@ def test_a_composition_decodes_without_the_unknown_words_of_its_input():
 
 
 @pytest.mark.parametrize("operation", [arcloom.compose, arcloom.union, arcloom.concatenate])
+@pytest.mark.cpu_only("scores graphs alone")
 def test_symbols_must_agree(operation):
     def over(words):
         table = arcloom.SymbolTable.from_words(words)
@@ -142,6 +148,7 @@ def test_symbols_must_agree(operation):
         operation(over("ab"), over("ac"))
 
 
+@pytest.mark.cpu_only("gradient clipping")
 def test_a_mapping_of_gradients_is_clipped_together():
     clipped = arcloom.clip_by_norm({"a": np.array([3.0]), "b": np.array([4.0])}, 1)
     assert (clipped["a"], clipped["b"]) == (pytest.approx([0.6]), pytest.approx([0.8]))
@@ -159,6 +166,7 @@ def test_an_acceptor_keeps_the_words_and_their_times():
     assert forced.words == [arcloom.Word("a", 1, 2), arcloom.Word("b", 2, 3)]
 
 
+@pytest.mark.cpu_only("scores graphs alone")
 def test_a_long_history_pickles():
     first = arcloom.linear_graph([1])
     chain = functools.reduce(arcloom.concatenate, [first] * 300)

@@ -5,6 +5,8 @@ from arcloom.jit import kernel
 from arcloom.score.lanes import LANES, load, store
 from arcloom.score.logmath import exp, log, log_add
 
+pytestmark = pytest.mark.cpu_only("the CPU's own exp and log")
+
 
 @kernel
 def evaluate(a, b, results):

@@ -5,6 +5,8 @@ import pytest
 
 from arcloom.threads import even_ranges, map_in_threads
 
+pytestmark = pytest.mark.cpu_only("the CPU's threads")
+
 
 def test_items_run_side_by_side_and_come_back_in_order():
     meeting = threading.Barrier(3, timeout=30)

@@ -43,9 +43,9 @@ def left_to_exact(monkeypatch):
 
 @pytest.mark.parametrize("semiring", ["log", "tropical"])
 @pytest.mark.parametrize("shared", [False, True])
-def test_matches_enumeration(semiring, shared):
+def test_matches_enumeration(sized, semiring, shared):
     rng = np.random.default_rng(0)
-    for trial in range(25):
+    for trial in range(sized(25, 6)):
         states = [4, 11, 20][trial % 3]
         graphs = [random_graph(rng, states, 2 * states, cycles="reading") for _ in range(10)]
         graphs = graphs[:1] * 10 if shared else graphs
@@ -92,6 +92,7 @@ def test_weights_stand_in_for_costs():
 
 
 @pytest.mark.parametrize("semiring", ["log", "tropical"])
+@pytest.mark.cpu_only("the GPU keeps no checkpoints")
 def test_checkpoints_change_nothing(monkeypatch, semiring):
     rng = np.random.default_rng(3)
     graphs = [random_graph(rng, 12, 50, cycles="reading") for _ in range(4)]
@@ -104,7 +105,9 @@ def test_checkpoints_change_nothing(monkeypatch, semiring):
     assert_allclose(pieces.arc_gradient, whole.arc_gradient)
 
 
-def test_the_fast_path_gives_up_where_rescaling_would_underflow(left_to_exact):
+def test_the_fast_path_gives_up_where_rescaling_would_underflow(
+    approx_total, device, left_to_exact
+):
     # Two parts that never meet. One leads by far at first, and the other wins in the end.
     arcs = [(0, 1, 1, 1, 0.0), (1, 2, 1, 1, 0.0), (2, 1, 1, 1, 0.0), (0, 3, 2, 2, 0.0)]
     graph = Graph.from_arcs([*arcs, (3, 3, 2, 2, 0.0)], [1, 2, 3])
@@ -112,16 +115,16 @@ def test_the_fast_path_gives_up_where_rescaling_would_underflow(left_to_exact):
     log_probs[5, :40, 1] -= 30
     log_probs[5, 40:, 0] -= 30
     score = arcloom.forward_backward(graph, log_probs)
-    assert left_to_exact == [[5]]
+    assert device != "cpu" or left_to_exact == [[5]]
     for index, scores in enumerate(log_probs):
         cost, gradient = plain_forward_backward(graph, scores)
-        assert score.cost[index] == pytest.approx(cost, rel=1e-9)
+        assert score.cost[index] == approx_total(cost)
         assert_allclose(score.log_probs_gradient[index], gradient, atol=1e-5)
 
 
-def test_both_recursions_agree_on_extreme_scores(left_to_exact):
+def test_both_recursions_agree_on_extreme_scores(device, sized, left_to_exact):
     rng = np.random.default_rng(7)
-    for _ in range(150):
+    for _ in range(sized(150, 10)):
         graph = random_graph(rng, rng.integers(2, 7), rng.integers(3, 20), cycles="reading")
         costs = graph.arcs.costs * rng.choice([1, 50, 800])
         graph = graph.with_costs(np.where(rng.random(len(costs)) < 0.1, np.inf, costs))
@@ -134,27 +137,36 @@ def test_both_recursions_agree_on_extreme_scores(left_to_exact):
         each = arcloom.forward_backward([graph] * 9, log_probs, lengths=lengths)
         for name in ("cost", "arc_gradient", "final_gradient", "log_probs_gradient"):
             assert_allclose(getattr(shared, name), getattr(each, name), atol=1e-7)
-    assert 0.1 < sum(map(len, left_to_exact)) / (9 * len(left_to_exact)) < 0.9
+    assert device != "cpu" or 0.1 < sum(map(len, left_to_exact)) / (9 * len(left_to_exact)) < 0.9
 
 
 @pytest.mark.parametrize("sharpness", [1, 30, 300])
-def test_a_shared_graph_on_twenty_thousand_frames(left_to_exact, sharpness):
+def test_a_shared_graph_on_twenty_thousand_frames(
+    approx_total, device, sized, left_to_exact, sharpness
+):
     rng = np.random.default_rng(5)
     graph = random_graph(rng, 6, 30, 4, cycles="any", epsilons=0)
-    log_probs = log_softmax(sharpness * rng.normal(size=(20_000, 4))).astype(np.float32)
+    log_probs = log_softmax(sharpness * rng.normal(size=(sized(20_000, 200), 4))).astype(np.float32)
     cost, gradient = plain_forward_backward(graph, log_probs)
     score = arcloom.forward_backward(graph, log_probs)
-    assert sharpness > 1 or left_to_exact == [[]]
-    assert score.cost == pytest.approx(cost, rel=1e-9)
+    assert device != "cpu" or sharpness > 1 or left_to_exact == [[]]
+    assert score.cost == approx_total(cost)
     assert_allclose(score.log_probs_gradient, gradient, atol=1e-4)
 
 
-def test_epsilon_cycles_are_refused_in_sums_only():
-    arcs = [(0, 1, 1, 1, 0.0), (1, 2, 0, 0, 1.0), (2, 1, 0, 0, 1.0), (2, 2, 2, 2, 0.0)]
-    graph = Graph.from_arcs(arcs, [1])
+EPSILON_CYCLE = Graph.from_arcs(
+    [(0, 1, 1, 1, 0.0), (1, 2, 0, 0, 1.0), (2, 1, 0, 0, 1.0), (2, 2, 2, 2, 0.0)], [1]
+)
+
+
+def test_epsilon_cycles_are_refused_in_sums():
     with pytest.raises(ArcloomError, match=r"ε cycle through state [12]"):
-        arcloom.forward_cost(graph, P)
-    path = arcloom.viterbi_path(graph, P)
+        arcloom.forward_cost(EPSILON_CYCLE, P)
+
+
+@pytest.mark.cpu_only("a best path through an ε cycle")
+def test_a_best_path_may_pass_an_epsilon_cycle():
+    path = arcloom.viterbi_path(EPSILON_CYCLE, P)
     assert path.cost == pytest.approx(2 - np.log(0.5 * 0.6 * 0.3))
     assert (list(path.arcs), list(path.columns)) == ([0, 1, 3, 3, 2], [0, 1, 1])
 
@@ -186,9 +198,9 @@ def test_a_graph_of_tokens_is_read_under_ctc():
         ({"log_probs": [P], "lengths": [4]}, r"lengths\[0\] is 4, outside 0 to 3"),
         ({"log_probs": [P, P * np.nan]}, "utterance 1 hold NaN"),
         ({"log_probs": [P, P + np.inf]}, r"utterance 1 hold NaN or \+inf"),
-        ({"log_probs": [P, P[:2]]}, "one array"),
+        pytest.param({"log_probs": [P, P[:2]]}, "one array", marks=pytest.mark.cpu_only("a list")),
         ({"log_probs": P, "threads": 0}, "threads"),
-        ({"lengths": [1]}, "need log_probs"),
+        pytest.param({"lengths": [1]}, "need log_probs", marks=pytest.mark.cpu_only("no scores")),
     ],
 )
 def test_bad_input(arguments, message):
@@ -196,6 +208,7 @@ def test_bad_input(arguments, message):
         arcloom.forward_cost(arcloom.topology_graph("exact", 3), **arguments)
 
 
+@pytest.mark.large
 def test_kaldi_totals(shared_data):
     folder = shared_data / "formats" / "kaldi"
     expected = json.loads((folder / "expected.json").read_text())

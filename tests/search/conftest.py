@@ -1,12 +1,13 @@
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import arcloom
-import arcloom_compiler
 from arcloom.formats.tokens import read_tokens
 
-DEMO = Path(__file__).parents[2] / "recipes" / "demo"
+ROOT = Path(__file__).parents[2]
+DEMO = ROOT / "recipes" / "demo"
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +17,13 @@ def demo_tokens():
 
 @pytest.fixture(scope="session")
 def demo_graph(demo_tokens):
-    return arcloom_compiler.ctc_graph(demo_tokens, arcloom.LanguageModel.load(DEMO / "lm.arpa"))
+    if not find_spec("pynini"):
+        if not (prepared := ROOT / "build/gpu/demo.arcs").exists():
+            pytest.skip("needs Pynini, or the graph from `make gpu-inputs`")
+        return arcloom.load(prepared)
+    from arcloom_compiler import ctc_graph
+
+    return ctc_graph(demo_tokens, arcloom.LanguageModel.load(DEMO / "lm.arpa"))
 
 
 @pytest.fixture(scope="session")

@@ -8,13 +8,23 @@ import arcloom
 from arcloom import ArcloomError, Decoder, Graph
 from arcloom.graph.ctc import expand_ctc
 from arcloom.graph.packed import packed
-from search_oracles import UNPRUNED, all_paths, as_fst, best_path, random_graph, random_scores
+from search_oracles import (
+    UNPRUNED,
+    all_paths,
+    as_fst,
+    best_path,
+    dense_graph,
+    random_graph,
+    random_scores,
+)
+
+NARROW = {"beam": 6, "min_active": 0}
 
 
 @pytest.mark.parametrize("ctc", [False, True])
-def test_unpruned_search_equals_compose_and_shortest_path(ctc):
+def test_unpruned_search_equals_compose_and_shortest_path(sized, ctc):
     found = 0
-    for seed in range(300):
+    for seed in range(trials := sized(300, 100)):
         rng = np.random.default_rng(seed)
         graph, scores = random_graph(rng, ctc=ctc, cycles=True), random_scores(rng, rng.integers(9))
         on_graph = {"lm_weight": rng.uniform(0.2, 2), "word_penalty": rng.uniform(0, 1)}
@@ -27,11 +37,11 @@ def test_unpruned_search_equals_compose_and_shortest_path(ctc):
             found += 1
             assert best.cost == pytest.approx(expected[1], abs=1e-3), seed
             assert best.word_ids == expected[0], seed
-    assert found > 150
+    assert found > trials / 2
 
 
-def test_the_expanded_topology_decodes_alike():
-    for seed in range(60):
+def test_the_expanded_topology_decodes_alike(sized):
+    for seed in range(sized(60, 20)):
         rng = np.random.default_rng(seed)
         graph, scores = random_graph(rng, ctc=True, cycles=True), random_scores(rng, 7)
         implicit = Decoder(graph, **UNPRUNED).decode(scores)
@@ -54,14 +64,6 @@ def pruned_by_the_rules(graph, scores, beam, max_active, min_active):
     return min(tokens.values())
 
 
-def dense_graph(rng, num_states, degree, columns=4):
-    size = num_states * degree
-    labels = rng.integers(1, columns + 1, size)
-    sources, destinations = np.arange(size) // degree, rng.integers(num_states, size=size)
-    arcs = arcloom.Arcs(sources, destinations, labels, labels, rng.uniform(0, 3, size))
-    return Graph(arcs, np.zeros(num_states))
-
-
 @pytest.mark.parametrize(("beam", "max_active", "min_active"), [(1.5, 10**6, 0), (50, 1, 0)])
 def test_beam_and_max_active_prune_by_kaldis_rules(beam, max_active, min_active):
     pruned = 0
@@ -76,7 +78,7 @@ def test_beam_and_max_active_prune_by_kaldis_rules(beam, max_active, min_active)
     assert pruned > 10
 
 
-@pytest.mark.parametrize("count", [5, 60, 3000])
+@pytest.mark.parametrize("count", [5, 60, pytest.param(3000, marks=pytest.mark.large)])
 def test_max_active_and_min_active_count_exactly(count):
     # The worse a branch starts, the better it ends, so the winner is the last one expanded.
     order = np.random.default_rng(0).permutation(count).tolist()
@@ -88,6 +90,8 @@ def test_max_active_and_min_active_count_exactly(count):
         assert best.word_ids == [limit]
         best = Decoder(graph, beam=0, max_active=0, min_active=limit).decode(scores)
         assert best.word_ids == [limit + 1]
+        best = Decoder(graph, beam=0, max_active=limit + 1, min_active=limit + 1).decode(scores)
+        assert best.word_ids == [limit + 1]
 
 
 def test_ties_do_not_defeat_max_active():
@@ -98,32 +102,34 @@ def test_ties_do_not_defeat_max_active():
     assert len(decoder.lattice(np.zeros((2, 1))).nbest(100)) == 7
 
 
-def test_buffers_grow_without_changing_the_result():
+def test_buffers_grow_without_changing_the_result(sized):
     rng = np.random.default_rng(1)
-    graph, scores = dense_graph(rng, 5000, 3), random_scores(rng, 150)
-    costs = np.full(5000, np.inf)
+    states, frames = sized((5000, 150), (200, 15))
+    graph, scores = dense_graph(rng, states, 3), random_scores(rng, frames)
+    costs = np.full(states, np.inf)
     costs[0] = 0
     sources, destinations, labels, _, arc_costs = graph.arcs
     for row in scores:
-        costs, totals = np.full(5000, np.inf), costs[sources] + arc_costs - row[labels - 1]
+        costs, totals = np.full(states, np.inf), costs[sources] + arc_costs - row[labels - 1]
         np.minimum.at(costs, destinations, totals)
     decoder = Decoder(graph, **UNPRUNED)
     first = decoder.decode(scores)
     assert first.cost == pytest.approx(costs.min(), abs=1e-3)
-    assert len(first.word_ids) == 150
+    assert len(first.word_ids) == frames
     assert decoder.decode(scores) == first
 
 
-def test_a_wide_epsilon_closure():
-    arcs = [(0, 1, 1, 0, 0.0)] + [(1, 2 + n, 0, n + 1, 1 + abs(n - 4321)) for n in range(9000)]
-    best = Decoder(Graph.from_arcs(arcs, range(2, 9002)), **UNPRUNED).decode(np.zeros((1, 1)))
-    assert (best.word_ids, best.cost) == ([4322], 1)
+def test_a_wide_epsilon_closure(sized):
+    count = sized(9000, 500)
+    arcs = [(0, 1, 1, 0, 0.0)] + [(1, 2 + n, 0, n + 1, 1 + abs(n - 321)) for n in range(count)]
+    best = Decoder(Graph.from_arcs(arcs, range(2, 2 + count)), **UNPRUNED).decode(np.zeros((1, 1)))
+    assert (best.word_ids, best.cost) == ([322], 1)
 
 
-def test_long_totals_stay_precise():
-    scores = np.full((50_000, 1), -3.3, np.float32)
+def test_long_totals_stay_precise(sized):
+    scores = np.full((sized(50_000, 1000), 1), -3.3, np.float32)
     best = Decoder(Graph.from_arcs([(0, 0, 1, 0, 0.25)], [0])).decode(scores)
-    assert best.cost == pytest.approx(50_000 * (float(np.float32(3.3)) + 0.25), abs=0.01)
+    assert best.cost == pytest.approx(len(scores) * (float(np.float32(3.3)) + 0.25), abs=0.01)
 
 
 def test_only_negative_epsilon_cycles_are_errors():
@@ -149,13 +155,15 @@ def test_searches_that_end_early_or_nowhere():
         ("7 8", 7, True),
         ("7 8", 2, False),
     ]
+    assert Decoder(graph).lattice(np.zeros((3, 1))).best().text == "7 8"
     assert results[2].words[0] == arcloom.Word("7", None, None)
     assert not Decoder(graph).decode(np.full((2, 1), -np.inf)).reached_final
 
 
-def test_every_kind_of_array_gives_the_same_result(demo_graph, demo_scores):
+def test_every_kind_of_array_gives_the_same_result(sized, demo_graph, demo_scores):
     torch = pytest.importorskip("torch")
-    decoder, halves = Decoder(demo_graph), next(iter(demo_scores.values())).astype(np.float16)
+    decoder = Decoder(demo_graph, **sized({}, NARROW))
+    halves = next(iter(demo_scores.values()))[: sized(None, 15)].astype(np.float16)
     expected, singles = decoder.decode(halves), halves.astype(np.float32)
     tensor = torch.tensor(singles, requires_grad=True)
     strided = np.repeat(singles, 2, axis=1)[:, ::2]
@@ -167,10 +175,10 @@ def test_every_kind_of_array_gives_the_same_result(demo_graph, demo_scores):
     assert decoder.decode(logits).words == expected.words
 
 
-def test_every_float16_value_is_read_exactly():
+def test_every_float16_value_is_read_exactly(sized):
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
     decoder = Decoder(Graph.from_arcs([(0, 0, 1, 0, 0)], [0]))
-    for value in values[np.isfinite(values)][::97]:
+    for value in values[np.isfinite(values)][:: sized(97, 997)]:
         assert decoder.decode(np.array([[value]])).cost == -float(value)
 
 
@@ -205,19 +213,21 @@ def test_mistaken_scores_and_options(demo_graph, demo_scores):
         Decoder(Graph(unreachable.arcs, [0, 0], start=-1))
 
 
-def test_batches_threads_and_pickles_give_the_single_results(demo_graph, demo_scores):
-    decoder, batch = Decoder(demo_graph, beam=20), list(demo_scores.values()) * 3
+def test_batches_threads_and_pickles_give_the_single_results(sized, demo_graph, demo_scores):
+    decoder = Decoder(demo_graph, **sized({"beam": 20}, NARROW))
+    batch = [scores[: sized(None, 15)] for scores in demo_scores.values()][: sized(None, 2)] * 3
     expected = [decoder.decode(scores) for scores in batch]
     assert decoder.decode_batch(batch, threads=3) == expected
     assert pickle.loads(pickle.dumps(decoder)).decode_batch(iter(batch)) == expected
 
 
-def test_rivals_that_never_meet_keep_their_own_words():
+def test_rivals_that_never_meet_keep_their_own_words(sized):
     # Two loops stay alive side by side, through many collections, and the last frame picks one.
     arcs = [(0, 1, 1, 0, 0), (1, 1, 1, 1, 0), (1, 1, 2, 0, 0), (1, 3, 3, 0, 0)]
     arcs += [(0, 2, 1, 0, 0), (2, 2, 1, 0, 0), (2, 2, 2, 2, 0), (2, 3, 4, 0, 0)]
     rng = np.random.default_rng(0)
-    columns = np.repeat(np.arange(400) % 2, rng.integers(1, 300, 400))
+    runs, longest = sized((400, 300), (40, 10))
+    columns = np.repeat(np.arange(runs) % 2, rng.integers(1, longest, runs))
     decoder = Decoder(Graph.from_arcs(arcs, [3]))
     for word in (1, 2):
         scores = np.where(np.eye(4, dtype=bool)[[0, *columns, word + 1]], 0, -np.inf)
@@ -225,6 +235,7 @@ def test_rivals_that_never_meet_keep_their_own_words():
 
 
 @pytest.mark.parametrize("spread", [1e-4, 1, 1e4])
+@pytest.mark.cpu_only("looks inside a stream")
 def test_max_active_is_exact_among_bunched_costs_and_outliers(spread):
     rng = np.random.default_rng(1)
     costs = np.unique(np.float32([*rng.lognormal(0, 3, 2000) * spread, 0, 1e30]))

@@ -41,16 +41,17 @@ def test_a_lattice_holds_each_path_within_its_beam_once_and_no_other_arc(ctc):
     assert checked > 30
 
 
-def test_pruning_on_the_way_loses_nothing():
+def test_pruning_on_the_way_loses_nothing(sized):
     """A long search collects its trace many times; pruning only at the end must agree."""
     rng = np.random.default_rng(5)
-    size = 1500
-    sources, destinations = np.arange(size) // 5, rng.integers(300, size=size)
+    states, frames = sized((300, 300), (20, 30))
+    size = 5 * states
+    sources, destinations = np.arange(size) // 5, rng.integers(states, size=size)
     labels = np.where(
         (sources < destinations) & (rng.random(size) < 0.4), 0, rng.integers(1, 5, size)
     )
     arcs = arcloom.Arcs(sources, destinations, labels, labels, rng.uniform(-0.2, 3, size))
-    graph, scores = Graph(arcs, np.zeros(300)), random_scores(rng, 300)
+    graph, scores = Graph(arcs, np.zeros(states)), random_scores(rng, frames)
     narrow = Decoder(graph, **UNPRUNED, lattice_beam=2).lattice(scores)
     whole = Decoder(graph, **UNPRUNED, lattice_beam=math.inf).lattice(scores)
     assert narrow.total_cost() == pytest.approx(whole.prune(2).total_cost(), abs=1e-3)
@@ -58,6 +59,7 @@ def test_pruning_on_the_way_loses_nothing():
 
 
 @pytest.mark.parametrize("ctc", [False, True])
+@pytest.mark.cpu_only("scoring with a beam")
 def test_searched_paths_name_their_origins(ctc):
     for seed in range(30):
         rng = np.random.default_rng(seed)
@@ -73,6 +75,7 @@ def test_searched_paths_name_their_origins(ctc):
 
 @pytest.mark.parametrize("keeps_lattice", [False, True])
 @pytest.mark.parametrize("hotwords", [None, ["ZEBRAFISH", "THE OLD"]])
+@pytest.mark.cpu_only("streams")
 def test_a_stream_ends_with_the_offline_result(demo_graph, demo_scores, keeps_lattice, hotwords):
     rng = np.random.default_rng(0)
     scores = np.concatenate(list(demo_scores.values())[:8]).astype(np.float32)
@@ -95,6 +98,7 @@ def test_a_stream_ends_with_the_offline_result(demo_graph, demo_scores, keeps_la
         assert offline.best().word_ids == expected.word_ids
 
 
+@pytest.mark.cpu_only("streams")
 def test_streams_on_random_graphs():
     for seed in range(60):
         rng = np.random.default_rng(seed)
@@ -108,6 +112,7 @@ def test_streams_on_random_graphs():
         assert stream.finish() == expected
 
 
+@pytest.mark.cpu_only("streams")
 def test_a_refused_chunk_changes_nothing(demo_graph, demo_scores):
     decoder, scores = Decoder(demo_graph), next(iter(demo_scores.values()))
     stream, damaged = decoder.stream(), scores[20:].copy()
@@ -123,6 +128,7 @@ def test_a_refused_chunk_changes_nothing(demo_graph, demo_scores):
         stream.lattice()
 
 
+@pytest.mark.cpu_only("streams")
 def test_memory_does_not_grow_with_silence(demo_graph, demo_tokens):
     stream = Decoder(demo_graph, unknown_word_cost=9).stream()
     stream.accept(spoken(demo_tokens, "THE|", 30))
@@ -138,6 +144,7 @@ def test_memory_does_not_grow_with_silence(demo_graph, demo_tokens):
     assert stream.finish().words == [arcloom.Word("THE", 0, 3)]
 
 
+@pytest.mark.cpu_only("streams")
 def test_endpoints(demo_graph, demo_tokens):
     stream = Decoder(demo_graph).stream()
     pause = [EndpointRule(silence=0.2)]

@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 
+pytest.importorskip("pynini")
+
 import arcloom
 import arcloom_compiler
 from arcloom import ArcloomError, Decoder, EndpointRule, Lexicon, TokenSet
@@ -27,6 +29,7 @@ def unigrams(tmp_path):
 
 
 @pytest.mark.parametrize("boost", [None, 100, 10_000])
+@pytest.mark.cpu_only("hotwords")
 def test_a_phrase_that_is_only_begun_changes_nothing(demo_graph, demo_scores, boost):
     decoder, scores = Decoder(demo_graph), demo_scores["harbour-06"]
     best = decoder.decode(scores, hotwords={"we saw seals quokka xylophonist zeppelins": boost})
@@ -34,6 +37,7 @@ def test_a_phrase_that_is_only_begun_changes_nothing(demo_graph, demo_scores, bo
 
 
 @pytest.mark.parametrize("tokens", [LETTERS, PIECES], ids=["letters", "pieces"])
+@pytest.mark.cpu_only("hotwords")
 def test_a_lexicon_free_graph_boosts_whole_words(tokens):
     graph = arcloom_compiler.lexicon_free_graph(tokens)
     decoder, rng = Decoder(graph, **UNPRUNED, lattice_beam=math.inf), np.random.default_rng(0)
@@ -59,6 +63,7 @@ def test_a_lexicon_free_graph_boosts_whole_words(tokens):
 
 
 @pytest.mark.parametrize("tokens", [LETTERS, PIECES], ids=["letters", "pieces"])
+@pytest.mark.cpu_only("streams")
 def test_a_lexicon_free_stream_settles_whole_words(tokens):
     decoder = Decoder(arcloom_compiler.lexicon_free_graph(tokens), beam=4, min_active=0)
     scores = random_scores(np.random.default_rng(0), 200, len(tokens), 4)
@@ -72,6 +77,7 @@ def test_a_lexicon_free_stream_settles_whole_words(tokens):
 
 
 @pytest.mark.parametrize("on_the_fly", [False, True])
+@pytest.mark.cpu_only("slots")
 def test_a_slot_in_an_lm_of_pieces_is_no_epsilon_cycle(unigrams, on_the_fly):
     graph = arcloom_compiler.ctc_graph(PIECES, unigrams("A", "$X"), on_the_fly=on_the_fly)
     scores = spoken(PIECES, ["▁b", "a", "▁a", "▁b", "a"])
@@ -80,6 +86,7 @@ def test_a_slot_in_an_lm_of_pieces_is_no_epsilon_cycle(unigrams, on_the_fly):
 
 
 @pytest.mark.parametrize("separator", ["", "|"])
+@pytest.mark.cpu_only("slots")
 def test_han_phrases_need_no_spellings_and_no_separators(separator):
     tokens = TokenSet(["<blk>", *separator, *"打给张三吧"], blank=0)
     graph = arcloom_compiler.ctc_graph(tokens, arcloom_compiler.phrase_grammar(["打 给 $X 吧"]))
@@ -102,6 +109,7 @@ def test_an_unknown_word_in_kana_ends_with_no_separator(unigrams):
     assert decoder.decode(spoken(tokens, "すしをくをく", 20)).text == "すし をく をく"
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_a_phrase_in_a_grammars_slot_can_be_boosted():
     decoder = Decoder(
         arcloom_compiler.ctc_graph(LETTERS, arcloom_compiler.phrase_grammar(["a $X"]))
@@ -111,6 +119,7 @@ def test_a_phrase_in_a_grammars_slot_can_be_boosted():
     assert decoder.decode(scores, slots=slots, hotwords={"ab": 20}).text == "a ab"
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_silence_may_follow_a_new_word(unigrams):
     tokens = TokenSet(["<blk>", "SIL", "K", "AA"], blank=0)
     lexicon = Lexicon(["car"], [(2, 3)], [0.0])
@@ -128,17 +137,20 @@ def test_silence_may_follow_a_new_word(unigrams):
         assert paused.cost == pytest.approx(fluent.cost, abs=1e-3)
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_a_word_of_probability_zero_is_not_the_rarest(unigrams):
     decoder = Decoder(arcloom_compiler.ctc_graph(LETTERS, unigrams("A", B=-99)))
     assert decoder.decode(spoken(LETTERS, "a|ba"), hotwords={"Ba": 1}).text == "A Ba"
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_a_negative_boost_adds_no_word(unigrams):
     decoder = Decoder(arcloom_compiler.ctc_graph(LETTERS, unigrams("A")))
     scores = spoken(LETTERS, "a|ba")
     assert decoder.decode(scores, hotwords={"Ba": -1}) == decoder.decode(scores)
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_a_long_list_gets_a_smaller_flat_boost():
     decoder = Decoder(arcloom.Graph.from_arcs([(0, 1, 1, n, 0.0) for n in range(1, 1001)], {1: 0}))
     costs = [
@@ -148,6 +160,7 @@ def test_a_long_list_gets_a_smaller_flat_boost():
     assert costs == pytest.approx([-5, -5, -5 + 0.7 * math.log(10)])
 
 
+@pytest.mark.cpu_only("slots")
 def test_stored_defaults_suit_a_graph_of_slots_alone(unigrams):
     decoder = Decoder(arcloom_compiler.ctc_graph(LETTERS, unigrams("$X")))
     batch = [spoken(LETTERS, "ba")] * 2
@@ -155,6 +168,7 @@ def test_stored_defaults_suit_a_graph_of_slots_alone(unigrams):
     assert [best.text for best in found] == ["Ba", "Ba"]
 
 
+@pytest.mark.cpu_only("streams")
 def test_one_frame_of_logits_is_not_taken_for_costs(unigrams):
     stream = Decoder(arcloom_compiler.ctc_graph(LETTERS, unigrams("A"))).stream()
     stream.accept(-np.log([[0.25, 0.25, 0.25, 0.251]]))
@@ -163,6 +177,7 @@ def test_one_frame_of_logits_is_not_taken_for_costs(unigrams):
     assert stream.num_frames == 1
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_misuse_is_named(demo_graph):
     decoder = Decoder(demo_graph)
     for call, cause in [

@@ -4,8 +4,11 @@ import itertools
 import math
 
 import numpy as np
-import pynini
 import pytest
+
+pytest.importorskip("pynini")
+
+import pynini
 
 import arcloom
 import arcloom_compiler
@@ -29,6 +32,7 @@ WORDS = ["A", "B", "AB", "CA", "BB"]
 NEW_WORDS = ["C", "BA", "AAC"]
 IDS = {word: n for n, word in enumerate([*WORDS, *NEW_WORDS, "$NAME", "?"], 1)}
 STRICT = UNPRUNED | {"unknown_word_cost": math.inf, "acoustic_scale": 1, "word_penalty": 0}
+LIVE = pytest.mark.cpu_only("hotwords, slots and on-the-fly grammars")
 
 
 class Bigram:
@@ -105,13 +109,16 @@ def random_phrases(rng, words, count):
     return {tuple(rng.choice(words, rng.integers(1, 4)).tolist()) for _ in range(count)}
 
 
-@pytest.mark.parametrize("on_the_fly", [False, True])
+@pytest.mark.parametrize("on_the_fly", [False, pytest.param(True, marks=LIVE)])
 @pytest.mark.parametrize(
-    "features", ["", "hotwords", "unknown", "slots", "hotwords unknown slots"], ids=repr
+    "features",
+    ["", "unknown"]
+    + [pytest.param(live, marks=LIVE) for live in ("hotwords", "slots", "hotwords unknown slots")],
+    ids=repr,
 )
-def test_features_equal_static_composition(tmp_path, on_the_fly, features):
+def test_features_equal_static_composition(sized, tmp_path, on_the_fly, features):
     used = set()
-    for seed in range(8):
+    for seed in range(sized(8, 3)):
         rng = np.random.default_rng(seed)
         model = Bigram(rng, WORDS + ["$NAME"] * ("slots" in features))
         graph = arcloom_compiler.ctc_graph(TOKENS, model.load(tmp_path), on_the_fly=on_the_fly)
@@ -157,6 +164,7 @@ def test_features_equal_static_composition(tmp_path, on_the_fly, features):
     assert bool(used - {IDS[word] for word in WORDS}) == bool(features)
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_hotwords_on_graphs_that_read_frames():
     for seed in range(60):
         rng = np.random.default_rng(seed)
@@ -170,6 +178,7 @@ def test_hotwords_on_graphs_that_read_frames():
             assert best.cost == pytest.approx(expected[1], abs=1e-3), seed
 
 
+@pytest.mark.cpu_only("on-the-fly grammars")
 def test_a_grammar_with_epsilon_backoff_equals_its_composition():
     found = 0
     for seed in range(80):
@@ -193,6 +202,7 @@ def test_a_grammar_with_epsilon_backoff_equals_its_composition():
     assert found > 30
 
 
+@pytest.mark.cpu_only("on-the-fly grammars")
 def test_vosks_pair_equals_its_composition(shared_data):
     folder = shared_data / "formats/fst/vosk"
     left, grammar = arcloom.load(folder / "HCLr.fst"), arcloom.load(folder / "Gr.fst")
@@ -206,6 +216,7 @@ def test_vosks_pair_equals_its_composition(shared_data):
         arcloom.forward_cost(paired, scores)
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_default_boosts_bring_in_a_new_word_but_do_not_force_it(demo_graph, demo_tokens):
     decoder = Decoder(demo_graph, unknown_word_cost=math.inf)
     scores = spoken(demo_tokens, "THE|_QUOK_KA|")
@@ -223,6 +234,7 @@ def test_default_boosts_bring_in_a_new_word_but_do_not_force_it(demo_graph, demo
     assert {best.text for best in shared} == {"THE QUOKKA"}
 
 
+@pytest.mark.cpu_only("hotwords")
 def test_phrases_that_cannot_be_used_are_reported(demo_graph):
     decoder = Decoder(demo_graph)
     with pytest.warns(UserWarning, match="R2D2"):
@@ -260,6 +272,7 @@ def test_unknown_words_in_pieces_take_the_vocabularys_case(tmp_path):
     assert len(set(texts)) == len(texts) > 5
 
 
+@pytest.mark.cpu_only("slots")
 def test_an_unfilled_slot_matches_nothing(demo_tokens):
     grammar = arcloom_compiler.phrase_grammar(["CALL $CONTACT NOW", "STOP"])
     decoder = Decoder(arcloom_compiler.ctc_graph(demo_tokens, grammar))

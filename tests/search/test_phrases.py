@@ -5,12 +5,16 @@ import unicodedata
 import numpy as np
 import pytest
 
+pytest.importorskip("pynini")
+
 import arcloom_compiler
 from arcloom import ArcloomError, Decoder, TokenSet
 from arcloom.language.spelling import end_to_end, spell, spell_end_to_end
 from search_oracles import spoken
 
 LETTERS = TokenSet(["<pad>", "|", "a", "b", "c", "é", "'", "<", ">"], blank=0)
+
+pytestmark = pytest.mark.cpu_only("hotwords and slots")
 
 
 @pytest.mark.parametrize("alphabet", ["abc'", "abAB", "abé", "ab9", "ab|", "a<>"])

@@ -34,6 +34,7 @@ def test_hmm_words_end_after_the_loops_that_follow_their_last_transition():
 
 
 @pytest.mark.parametrize("system", ["punjabi", "chain"])
+@pytest.mark.large
 def test_kaldis_own_decodes(shared_data, system):
     folder = shared_data / "formats/kaldi"
     expected = json.loads((folder / "expected.json").read_text())["decodes"][system]

@@ -9,14 +9,11 @@ import pytest
 
 import arcloom
 from arcloom import ArcloomError, losses
+from score.oracles import log_softmax, slope
 
 KINDS = ["regular", "modified", "constrained"]
 # Two frames and the target "a", over the columns (blank, a, b).
 Q = np.log([[[0.6, 0.3, 0.1], [0.7, 0.2, 0.1]], [[0.5, 0.4, 0.1], [0.8, 0.1, 0.1]]])
-
-
-def log_softmax(logits):
-    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
 
 
 def paths(logits, target, blank, kind="regular", costs=None, allowed=None, **options):
@@ -56,12 +53,7 @@ def enumerated(*arguments, **options):
 
 
 def assert_gradient(loss_of, values, gradient):
-    expected = np.zeros_like(values)
-    for index in np.ndindex(values.shape):
-        step = np.zeros_like(values)
-        step[index] = 1e-6
-        expected[index] = (loss_of(values + step) - loss_of(values - step)) / 2e-6
-    np.testing.assert_allclose(gradient, expected, atol=1e-7)
+    np.testing.assert_allclose(gradient, slope(loss_of, values, 1e-6), atol=1e-7)
 
 
 def ragged_batch(seed, columns=4):
@@ -214,9 +206,9 @@ def test_nan_is_an_error_except_in_padding():
 
 
 @pytest.mark.parametrize("loss", [losses.rnnt, losses.wst])
-def test_float32_holds_on_a_long_confident_and_wrong_utterance(loss):
+def test_float32_holds_on_a_long_confident_and_wrong_utterance(sized, loss):
     random = np.random.default_rng(7)
-    logits = (30 * random.normal(size=(20_000, 9, 37)) + 500).astype(np.float32)
+    logits = (30 * random.normal(size=(sized(20_000, 40), 9, 37)) + 500).astype(np.float32)
     target = random.integers(0, 36, 8)
     single, double = (loss(logits.astype(kind), target, blank=-1) for kind in ("f4", "f8"))
     assert single.gradient.dtype == np.float32
@@ -259,6 +251,7 @@ def peak_bytes(work):
     return peak
 
 
+@pytest.mark.cpu_only("measures the host's memory")
 def test_memory():
     random = np.random.default_rng(8)
     encoder, predictor = (random.normal(size=(4, n, 300)).astype("f4") for n in (60, 31))
@@ -272,6 +265,7 @@ def test_memory():
 
 
 @pytest.mark.skipif(not os.environ.get("ARCLOOM_HUGE_TESTS"), reason="set ARCLOOM_HUGE_TESTS=1")
+@pytest.mark.cpu_only("tests/gpu/test_large.py has a GPU's form")
 def test_more_than_two_billion_logits():
     """Only the rows in use are touched, so this needs address space but little memory."""
     random = np.random.default_rng(9)
@@ -351,8 +345,8 @@ def test_ranges_follow_a_confident_alignment():
 
 
 @pytest.mark.parametrize("ranges", [[[0, 1]], [[0, 1], [1, 0]], [[-1, 0], [0, 1]], None])
-def test_bad_ranges(ranges):
-    with pytest.raises(ArcloomError, match="range"):
+def test_bad_ranges(device, ranges):
+    with pytest.raises(ArcloomError, match="range|NaN" if device == "gpu" else "range"):
         losses.pruned_rnnt(Q, ranges, [1])
 
 
@@ -414,7 +408,7 @@ def read_lm(folder, unknown=""):
     return arcloom.LanguageModel.load(folder / "lm.arpa")
 
 
-def test_language_model_backs_off_only_when_it_must(tmp_path):
+def test_language_model_backs_off_only_when_it_must(tmp_path, request):
     lm, logits = read_lm(tmp_path, "-2 <unk>\n"), np.zeros((2, 3, 4, 4))
     targets, options = [[1, 1, 1], [3]], {"lm": lm, "lm_tokens": "-abc", "lm_weight": 0.5}
     # Backing off from "a a" to the unigram would be cheaper than the listed bigram.
@@ -436,7 +430,8 @@ def test_language_model_backs_off_only_when_it_must(tmp_path):
         batch = torch.from_numpy(logits), targets, [3, 3], [3, 1]
         return arcloom.torch.rnnt_loss(*batch, 0, reduction="none", lm_costs=values, **options)
 
-    assert torch.autograd.gradcheck(through_torch, torch.tensor(costs, requires_grad=True))
+    gradcheck = request.getfixturevalue("gradcheck")
+    assert gradcheck(through_torch, torch.tensor(costs, requires_grad=True))
 
 
 def test_a_token_that_the_language_model_lacks_is_an_error(tmp_path):

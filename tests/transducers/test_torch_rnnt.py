@@ -45,9 +45,9 @@ def test_rnnt_loss_has_the_defaults_of_torchaudio(reduction):
 
 @pytest.mark.parametrize("kind", ["regular", "modified", "constrained"])
 @pytest.mark.parametrize("loss", ["rnnt_loss", "wst_loss"])
-def test_gradcheck(kind, loss):
+def test_gradcheck(gradcheck, kind, loss):
     scores, labels = batch((4, 4, 4))
-    assert torch.autograd.gradcheck(lambda x: getattr(at, loss)(x, *labels, kind=kind), scores)
+    assert gradcheck(lambda x: getattr(at, loss)(x, *labels, kind=kind), scores)
 
 
 def pruned_losses(encoder, predictor, labels):
@@ -56,9 +56,9 @@ def pruned_losses(encoder, predictor, labels):
     return simple, at.pruned_rnnt_loss(torch.tanh(left + right), ranges, *labels)
 
 
-def test_pruned_gradcheck():
+def test_pruned_gradcheck(gradcheck):
     scores, labels = batch((4, 4), (4, 4))
-    assert torch.autograd.gradcheck(lambda x, y: pruned_losses(x, y, labels), scores)
+    assert gradcheck(lambda x, y: pruned_losses(x, y, labels), scores)
 
 
 def test_an_overflow_gives_nan_for_loss_scaling_to_skip():
@@ -68,14 +68,14 @@ def test_an_overflow_gives_nan_for_loss_scaling_to_skip():
     assert not pruned.isfinite()
 
 
-def test_factorized_gradcheck():
+def test_factorized_gradcheck(gradcheck):
     scores, labels = batch((4,), (4, 3), (4, 3))
 
     def loss(blanks, vocabulary, acoustic):
         options = {"acoustic_logits": acoustic, "vocabulary_weight": 0.3, "reduction": "none"}
         return at.factorized_rnnt_loss(blanks, vocabulary.log_softmax(-1), *labels, **options)
 
-    assert torch.autograd.gradcheck(loss, scores)
+    assert gradcheck(loss, scores)
 
 
 def test_half_precision():

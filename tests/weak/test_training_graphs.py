@@ -122,6 +122,7 @@ def test_the_archive_pickles_by_path_and_refuses_misuse(archive):
     "section", ["sources", "destinations", "input_labels", "arc_offsets", "state_offsets"]
 )
 @pytest.mark.parametrize("byte", [0x7F, 0xFF])
+@pytest.mark.cpu_only("reads no scores")
 def test_a_damaged_archive_is_refused(archive, tmp_path, section, byte):
     file = read_container(archive, "training-graphs")
     damaged = file.sections[section].copy()
@@ -142,6 +143,7 @@ def test_a_damaged_archive_is_refused(archive, tmp_path, section, byte):
         ({"text": "second pq\n"}, "text: the lexicon lacks 1 of the words: pq"),
     ],
 )
+@pytest.mark.cpu_only("reads no scores")
 def test_bad_files(tmp_path, changes, message):
     assert message in compile_wst(tmp_path, **changes).output
     assert not (tmp_path / "graphs.arcs").exists()
@@ -158,6 +160,7 @@ def test_odd_files_and_unknown_words(archive, tmp_path):
         )
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_make_graph(archive, tmp_path, program):
     variables = [f"{name.upper()}={archive.with_name(name)}" for name in FILES]
     root, output = Path(__file__).parents[2], tmp_path / "made.arcs"

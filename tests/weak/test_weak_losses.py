@@ -9,12 +9,9 @@ import pytest
 import arcloom
 from arcloom import ArcloomError, BypassRules, Hypothesis, Word, losses
 from arcloom.score import token_graphs
-
-P = np.log([[0.5, 0.3, 0.2], [0.2, 0.6, 0.2], [0.3, 0.3, 0.4]])
-
-
-def log_softmax(logits):
-    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+from arcloom.score.trellis import run_trellis
+from gpu.plugin import on_the_cpu
+from score.oracles import P, log_softmax
 
 
 def bypass_arcs(target, confidences, rules, tokens, alternatives=()):
@@ -63,8 +60,10 @@ def ctc_collapse(blank):
 
 
 @pytest.fixture
-def fast_only(monkeypatch):
-    monkeypatch.setattr(token_graphs, "run_trellis", None)
+def fast_only(monkeypatch, device):
+    """Take the general engine from the CPU. A GPU has no other way."""
+    if device == "cpu":
+        monkeypatch.setattr(token_graphs, "run_trellis", None)
 
 
 def refuse_all(*arguments):
@@ -74,8 +73,9 @@ def refuse_all(*arguments):
 
 
 def by_the_engine(monkeypatch, loss, *arguments, **options):
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, on_the_cpu():
         patch.setattr(token_graphs, "_score_forward_graphs", refuse_all)
+        patch.setattr(token_graphs, "run_trellis", run_trellis)
         return loss(*arguments, **options)
 
 
@@ -144,31 +144,31 @@ def test_otc_equals_enumeration(target, word_starts, fast_only):
 
 @pytest.mark.parametrize("columns", [4, 70])
 @pytest.mark.parametrize("model", ["flat", "confident", "all blank", "masked"])
-def test_the_fast_path_equals_the_engine_and_is_taken(monkeypatch, columns, model):
+def test_the_fast_path_equals_the_engine_and_is_taken(
+    fast_only, approx_total, sized, monkeypatch, columns, model
+):
     random = np.random.default_rng(columns)
-    logits = random.normal(size=(3, 400, columns)) * (8 if model == "confident" else 1)
+    frames, tokens = sized((400, 120), (40, 12))
+    logits = random.normal(size=(3, frames, columns)) * (8 if model == "confident" else 1)
     logits[..., 0] += 20 * (model == "all blank")
     logits[..., 1:][(random.random(logits[..., 1:].shape) < 0.1) & (model == "masked")] = -np.inf
-    targets = [random.integers(1, columns, count) for count in (120, 0, 30)]
-    batch = log_softmax(logits).astype(np.float32), targets, [400, 16, 77]
+    targets = [random.integers(1, columns, count) for count in (tokens, 0, tokens // 4)]
+    batch = log_softmax(logits).astype(np.float32), targets, [frames, 16, frames // 5 - 3]
     confidences = [random.random(len(target)) for target in targets]
     for loss, options in ((losses.otc, {}), (losses.bypass, {"confidences": confidences})):
         expected = by_the_engine(monkeypatch, loss, *batch, **options)
-        with monkeypatch.context() as patch:
-            patch.setattr(token_graphs, "run_trellis", None)
-            found = loss(*batch, threads=2, **options)
-        np.testing.assert_allclose(found.losses, expected.losses, rtol=1e-9)
+        found = loss(*batch, threads=2, **options)
+        assert found.losses == approx_total(expected.losses)
         np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-6)
 
 
 @pytest.mark.parametrize("sharpness", [1, 12])
-def test_insertions_among_many_tokens_equal_the_engine(monkeypatch, sharpness):
+def test_insertions_among_many_tokens_equal_the_engine(fast_only, sized, monkeypatch, sharpness):
     random = np.random.default_rng(3)
-    log_probs = log_softmax(sharpness * random.normal(size=(2, 15, 50)).repeat(2, axis=1))
+    log_probs = log_softmax(sharpness * random.normal(size=(2, 15, sized(50, 6))).repeat(2, axis=1))
     batch = log_probs, log_probs[:, ::6, 1:].argmax(axis=2) + 1
     options = {"confidences": random.random((2, 5)), "rules": BypassRules(insertion_cost=1)}
     expected = by_the_engine(monkeypatch, losses.bypass, *batch, **options)
-    monkeypatch.setattr(token_graphs, "run_trellis", None)
     found = losses.bypass(*batch, **options)
     np.testing.assert_allclose(found.losses, expected.losses, rtol=1e-9)
     np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-9)
@@ -185,14 +185,15 @@ def test_scores_too_extreme_for_the_fast_path_stay_exact(monkeypatch, scale):
     np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-6)
 
 
-def test_twenty_thousand_confident_and_wrong_frames(monkeypatch):
+def test_twenty_thousand_confident_and_wrong_frames(sized, monkeypatch):
     random = np.random.default_rng(1)
-    batch = log_softmax(10 * random.normal(size=(20_000, 6))), random.integers(1, 6, 20)
+    batch = log_softmax(10 * random.normal(size=(sized(20_000, 100), 6))), random.integers(1, 6, 20)
     expected, found = by_the_engine(monkeypatch, losses.otc, *batch), losses.otc(*batch)
     assert found.loss == pytest.approx(expected.loss, rel=1e-9)
     np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-5)
 
 
+@pytest.mark.cpu_only("how the CPU chooses between its recursions")
 def test_a_long_chain_is_left_to_the_engine_and_the_rest_are_not(monkeypatch):
     random, sizes, engine = np.random.default_rng(2), [], token_graphs._by_trellis
     batch = random.normal(size=(3, 4200, 3)), [random.integers(1, 3, n) for n in (5, 1001, 9)]
@@ -294,6 +295,7 @@ def test_bad_arguments(options, message):
         losses.bypass(P, [1, 2], **options)
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_penalty_schedule():
     schedule = losses.PenaltySchedule(19, 0.975)
     assert [schedule.at(1), schedule.at(3)] == pytest.approx([19, 19 * 0.975**2])
@@ -301,6 +303,7 @@ def test_penalty_schedule():
         schedule.at(0)
 
 
+@pytest.mark.cpu_only("reads no scores")
 def test_nbest_confidences():
     confidences = losses.nbest_confidences
     assert confidences([1, 2, 3], [[1, 9, 3]]).tolist() == [1, 0, 1]
@@ -313,7 +316,7 @@ def test_nbest_confidences():
     assert confidences(["b"], listed) == pytest.approx([1 / (1 + np.exp(9))])
 
 
-def test_torch_losses():
+def test_torch_losses(gradcheck):
     torch = pytest.importorskip("torch")
     import arcloom.torch as at
 
@@ -327,7 +330,7 @@ def test_torch_losses():
         lambda x: at.bypass_loss(x, *batch, confidences=doubts, reduction="none"),
         lambda x: at.otc_loss(x, *batch, bypass_cost=0.5),
     ):
-        assert torch.autograd.gradcheck(loss, logits.requires_grad_())
+        assert gradcheck(loss, logits.requires_grad_())
     reports = []
     at.bypass_loss(logits, *batch, confidences=doubts, alignment=True, report=reports.append)
     expected = losses.bypass(

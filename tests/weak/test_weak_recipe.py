@@ -5,6 +5,8 @@ import pytest
 
 pytest.importorskip("torch")
 
+pytestmark = pytest.mark.cpu_only("the recipe trains on the CPU")
+
 
 def test_weak_losses_halve_the_error_rate_with_half_the_tokens_corrupted():
     recipe = runpy.run_path(str(Path(__file__).parents[2] / "recipes/weak_supervision.py"))

@@ -8,7 +8,7 @@ import pytest
 
 pytest.importorskip("numba_cuda", reason="needs numba-cuda")
 
-from arcloom.cuda.dialect import Float64s, Int64s, barrier, block, thread
+from arcloom.cuda.dialect import Float64s, Int64s, atomic_add, barrier, block, thread
 from arcloom.cuda.launch import Kernel
 from gpu import stand_in_cupy
 from gpu.simulator import KernelFault
@@ -22,6 +22,18 @@ def reads_a_neighbour(values: Float64s):
 def shares_between_blocks(values: Float64s):
     if thread() == 0:
         values[0] = block()
+
+
+def adds_as_another_reads(values: Float64s):
+    if thread():
+        atomic_add(values, 0, 1)
+    else:
+        values[1] = values[0]
+
+
+def leaves_early(values: Float64s):
+    if thread():
+        barrier()
 
 
 def diverges(values: Float64s):
@@ -44,7 +56,9 @@ def reads_nothing(values: Float64s):
     [
         (reads_a_neighbour, 1, "races"),
         (shares_between_blocks, 2, "races"),
+        (adds_as_another_reads, 1, "races"),
         (diverges, 1, "different barriers"),
+        (leaves_early, 1, "different barriers"),
         (wraps_round, 1, "outside"),
         (reads_nothing, 1, "before it was written"),
     ],
@@ -54,6 +68,18 @@ def test_a_fault_is_found(gpu, function, blocks, fault):
     values[:8] = 0
     with pytest.raises(KernelFault, match=fault):
         Kernel(function, 32)(blocks, 32, values)
+
+
+def test_blocks_and_threads_come_in_many_orders(gpu):
+    def line_up(places: Int64s):
+        places[1 + atomic_add(places, 0, 1)] = 3 * block() + thread()
+
+    firsts = set()
+    for _ in range(40):
+        places = gpu.put(np.zeros(7, np.int64))
+        Kernel(line_up, 32)(2, 32, places)
+        firsts.add(gpu.get(places)[1])
+    assert firsts == set(range(6))
 
 
 @pytest.mark.parametrize("wrong", ["host", "type", "stride"])
