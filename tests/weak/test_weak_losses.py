@@ -145,7 +145,7 @@ def test_otc_equals_enumeration(target, word_starts, fast_only):
 @pytest.mark.parametrize("columns", [4, 70])
 @pytest.mark.parametrize("model", ["flat", "confident", "all blank", "masked"])
 def test_the_fast_path_equals_the_engine_and_is_taken(
-    fast_only, approx_total, sized, monkeypatch, columns, model
+    device, fast_only, approx_total, sized, monkeypatch, columns, model
 ):
     random = np.random.default_rng(columns)
     frames, tokens = sized((400, 120), (40, 12))
@@ -159,7 +159,8 @@ def test_the_fast_path_equals_the_engine_and_is_taken(
         expected = by_the_engine(monkeypatch, loss, *batch, **options)
         found = loss(*batch, threads=2, **options)
         assert found.losses == approx_total(expected.losses)
-        np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-6)
+        drift = 1e-6 if device == "cpu" else 2e-5  # A GPU rounds each frame's sums to float32.
+        np.testing.assert_allclose(found.gradient, expected.gradient, atol=drift)
 
 
 @pytest.mark.parametrize("sharpness", [1, 12])
