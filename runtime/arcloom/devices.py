@@ -25,6 +25,14 @@ def on_gpu(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
+def any_on_gpu(*values: Any) -> bool:
+    """Tell whether any value is on a GPU, or is a list of arrays that are."""
+    for value in values:
+        if on_gpu(value) or (isinstance(value, list | tuple) and value and on_gpu(value[0])):
+            return True
+    return False
+
+
 @functools.cache
 def gpu() -> Any:
     """Return `arcloom.cuda.memory`, or say what to install."""
@@ -84,6 +92,6 @@ def stacked(rows: Sequence[Array] | Array) -> Array:
 
 def on_host(values: Any) -> Any:
     """Return a GPU array's values in NumPy, which waits for them. Pass anything else on."""
-    if isinstance(values, list | tuple) and len(values) and on_gpu(values[0]):
-        return [on_host(item) for item in values]
-    return gpu().download(values) if on_gpu(values) else values
+    if not any_on_gpu(values):
+        return values
+    return gpu().download(values) if on_gpu(values) else [on_host(item) for item in values]

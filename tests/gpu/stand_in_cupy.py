@@ -110,14 +110,16 @@ class ndarray:
         self.values[...] = values
 
 
-for _name in ("add", "sub", "mul", "truediv", "and", "lt", "gt", "eq", "ne", "neg", "invert"):
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "neg"
+for _name in (*_ARITHMETIC, "and", "or", "invert", "lt", "gt", "eq", "ne"):
     setattr(ndarray, f"__{_name}__", _lift(getattr(operator, f"__{_name}__")))
 for _name in ("iadd", "isub", "imul", "radd", "rsub", "rmul", "rtruediv"):
     setattr(ndarray, f"__{_name}__", _lift(getattr(np.ndarray, f"__{_name}__")))
 
 for _function in (
-    *(np.add, np.exp, np.isnan, np.log, np.maximum, np.multiply, np.subtract, np.where),
-    *(np.arange, np.ascontiguousarray, np.concatenate, np.full, np.stack, np.zeros),
+    *(np.add, np.exp, np.isnan, np.log, np.maximum, np.minimum, np.multiply, np.subtract),
+    *(np.arange, np.ascontiguousarray, np.concatenate, np.full, np.ndim, np.stack),
+    *(np.where, np.zeros),
 ):
     globals()[_function.__name__] = _lift(_function)
 globals()["add"].at = _lift(np.add.at)

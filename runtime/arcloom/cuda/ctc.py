@@ -23,7 +23,7 @@ from arcloom.cuda.dialect import (
     thread,
 )
 from arcloom.cuda.launch import gpu_kernel
-from arcloom.cuda.targets import Transcripts
+from arcloom.cuda.targets import Transcripts, positions_before
 from arcloom.cuda.vectors import (
     SHARED_PLACES,
     SWAMPING_COST,
@@ -42,8 +42,8 @@ class Chains(NamedTuple):
 
     Attributes:
         utterance_step: The scores from one utterance to the next; likewise `frame_step`.
-        width: The most positions. A vector has so many tokens, then so many gaps.
-        tables: [utterances, forward or backward, `longest` frames] of the vector after each.
+        tables: For each utterance, [forward or backward, `longest` frames] of the vector after
+            each. A vector has a token for each position, then a gap for each.
         vectors: Two for each block, unless they fit in shared memory.
     """
 
@@ -53,7 +53,6 @@ class Chains(NamedTuple):
     blank: int
     size: int
     longest: int
-    width: int
     costs: Float64s
     tables: Float64s
     vectors: Float64s
@@ -78,11 +77,13 @@ def sweep_chains(chains: Chains, batch: Transcripts) -> None:
     """Score each utterance, in one block or, with `backward`, two."""
     is_paired = 1 if chains.backward else 0
     utterance, reverse = block() >> is_paired, block() & is_paired
-    count, frames, width = batch.counts[utterance], batch.lengths[utterance], chains.width
+    count, frames = batch.counts[utterance], batch.lengths[utterance]
+    width = count + 1
+    earlier = 2 * positions_before(batch, utterance) + reverse * width
     in_shared, fits = cuda.shared.array(0, np.float64), 4 * width <= SHARED_PLACES
     vectors = in_shared if fits else carray(chains.vectors, 0)
-    before = 0 if fits else 4 * width * block()
-    now, kept = before + 2 * width, 2 * width * chains.longest * block()
+    before = 0 if fits else 4 * earlier
+    now, kept = before + 2 * width, 2 * earlier * chains.longest
     for position in range(thread(), count + 1, num_threads()):
         vectors[before + position] = -math.inf
         vectors[before + width + position] = -math.inf if position else 0.0
@@ -155,11 +156,15 @@ def _posteriors(
     chains: Chains, batch: Transcripts, utterance: int, frame: int, position: int
 ) -> tuple[int, Any, Any]:
     """Return a position's column and its two posteriors. Both sweeps have the frame's own score."""
-    rows, tables, width, cost = chains.rows, chains.tables, chains.width, chains.costs[utterance]
+    rows, tables, cost = chains.rows, chains.tables, chains.costs[utterance]
+    width, first = (
+        batch.counts[utterance] + 1,
+        4 * chains.longest * positions_before(batch, utterance),
+    )
     row = utterance * chains.utterance_step + frame * chains.frame_step
     frames_left, tokens_left = batch.lengths[utterance] - frame, batch.counts[utterance] - position
-    forward = 2 * width * (2 * utterance * chains.longest + frame) + position
-    backward = 2 * width * ((2 * utterance + 1) * chains.longest + frames_left - 1) + tokens_left
+    forward = first + 2 * width * frame + position
+    backward = first + 2 * width * (chains.longest + frames_left - 1) + tokens_left
     column, in_token, in_gap = chains.blank, rounded(0, rows), rounded(0, rows)
     score = tables[forward + width] + tables[backward + width]
     if score > -math.inf:

@@ -36,30 +36,38 @@ from arcloom.graph.growing import wide
 from arcloom.jit import helper
 from arcloom.score.logmath import LOWEST
 
-# A job's fields: where it starts in the rows, its frames, and its place in each of the `Outputs`.
-GRAPH, FIRST_ROW, LENGTH, ARCS_AT, STATES_AT, TABLE_AT, PATH_AT, JOB_SIZE = range(8)
+# A job's fields: where it starts in the rows, the most frames that it may have, and its place in
+# the counts, tables, vectors and paths.
+GRAPH, FIRST_ROW, LONGEST, ARCS_AT, STATES_AT, TABLE_AT, VECTORS_AT, PATH_AT, JOB_SIZE = range(9)
+# A graph's fields. The tables keep the scores of its first states. Its vectors' width is the places
+# in them: the states, and then parts of sums.
+START, FIRST_ARC, NUM_ARCS, FIRST_STATE, NUM_STATES, NUM_KEPT, WIDTH, SHAPE_SIZE = range(8)
 # A sum's fields. Its terms lie a stride apart, so that neighbouring threads read neighbours.
 RESULT, FIRST_TERM, STRIDE, NUM_TERMS, SUM_SIZE = range(5)
 
 
 class Graphs(NamedTuple):
-    """A `GraphBatch`. A column is -1 for ε."""
+    """A `GraphBatch`, which may have gaps between its graphs. A column is -1 for ε.
+
+    Attributes:
+        by_state: All arcs into a kept state read one column, and so posteriors are the states'.
+            Otherwise they are the arcs', and every state must be kept.
+    """
 
     sources: Int32s
     destinations: Int32s
     columns: Int32s
     costs: Float64s
     final_costs: Float64s
-    starts: Int64s
-    arc_offsets: Int64s
-    state_offsets: Int64s
+    shapes: Int64s
+    by_state: bool
 
 
 class Sums(NamedTuple):
     """Arcs as the terms of short sums, in levels whose sums do not depend on each other.
 
     Attributes:
-        first_levels: Where each graph's levels start. The first of them reads a frame.
+        levels: Where each graph's levels start and end. The first of them reads a frame.
         first_sums: Where each level's sums start.
         operands: The place that each term reads.
         others: For a sweep, each term's column; for posteriors, its destination.
@@ -67,7 +75,7 @@ class Sums(NamedTuple):
         scores: Minus its cost.
     """
 
-    first_levels: Int32s
+    levels: Int32s
     first_sums: Int32s
     sums: Int32s
     operands: Int32s
@@ -80,8 +88,8 @@ class Work(NamedTuple):
     """Pairs of a graph and some frames.
 
     Attributes:
-        width: The places in a vector: the states, and then parts of sums.
-        tables: For each job, [forward or backward, positions, states]. In the tropical semiring,
+        lengths: Each job's frames. If that is not from 0 to its `LONGEST`, its cost is NaN.
+        tables: For each job, [forward or backward, positions, kept]. In the tropical semiring,
             [positions, width] of the best arc into each place.
         vectors: Two for each block, unless they fit in shared memory.
     """
@@ -90,9 +98,9 @@ class Work(NamedTuple):
     num_columns: int
     frame_step: int
     jobs: Int64s
+    lengths: Int64s
     scales: Float64s
     costs: Float64s
-    width: int
     tables: Float64s
     vectors: Float64s
     tropical: bool
@@ -113,13 +121,27 @@ class Outputs(NamedTuple):
 
 
 @helper
-def _describe(graphs: Graphs, work: Work, job: int) -> tuple[int, int, int, int, int]:
-    """Return a job's graph, frames and table, and its graph's first state and number of states."""
+def write_shape(
+    graphs: Graphs, start: int, first_arc: int, arcs: int, first_state: int, states: int, kept: int
+) -> None:
+    """Describe the graph that this block has built."""
+    shapes, at = graphs.shapes, SHAPE_SIZE * block()
+    shapes[at + START], shapes[at + FIRST_ARC], shapes[at + NUM_ARCS] = start, first_arc, arcs
+    shapes[at + FIRST_STATE], shapes[at + NUM_STATES] = first_state, states
+    shapes[at + NUM_KEPT], shapes[at + WIDTH] = kept, states
+
+
+@helper
+def _describe(work: Work, job: int) -> tuple[int, int, int]:
+    """Return a job's graph, frames and table."""
     at = JOB_SIZE * job
-    graph = work.jobs[at + GRAPH]
-    first_state = graphs.state_offsets[graph]
-    states = graphs.state_offsets[graph + 1] - first_state
-    return graph, work.jobs[at + LENGTH], work.jobs[at + TABLE_AT], first_state, states
+    return work.jobs[at + GRAPH], work.lengths[job], work.jobs[at + TABLE_AT]
+
+
+@helper
+def _shape(graphs: Graphs, graph: int, field: int) -> int:
+    value: int = graphs.shapes[SHAPE_SIZE * graph + field]
+    return value
 
 
 @helper
@@ -133,31 +155,37 @@ def sweep_trellis(graphs: Graphs, sums: Sums, work: Work, outputs: Outputs, size
     """Score each job, in one block or two. `sums` has `size` graphs, then their reverses."""
     is_paired = 1 if work.backward and not work.tropical else 0
     job, reverse = block() >> is_paired, block() & is_paired
-    graph, frames, table, first_state, states = _describe(graphs, work, job)
-    in_shared, fits = cuda.shared.array(0, np.float64), 2 * work.width <= SHARED_PLACES
+    graph, frames, table = _describe(work, job)
+    if not 0 <= frames <= work.jobs[JOB_SIZE * job + LONGEST]:
+        if thread() == 0 and not reverse:
+            work.costs[job] = math.nan
+        return
+    first_state, states = _shape(graphs, graph, FIRST_STATE), _shape(graphs, graph, NUM_STATES)
+    num_kept, width = _shape(graphs, graph, NUM_KEPT), _shape(graphs, graph, WIDTH)
+    in_shared, fits = cuda.shared.array(0, np.float64), 2 * width <= SHARED_PLACES
     vectors = in_shared if fits else carray(work.vectors, 0)
-    now = 0 if fits else 2 * work.width * block()
-    before = now + work.width
-    for place in range(thread(), work.width, num_threads()):
-        score = 0.0 if place == graphs.starts[graph] else -math.inf
+    now = 0 if fits else work.jobs[JOB_SIZE * job + VECTORS_AT] + 2 * width * reverse
+    before = now + width
+    for place in range(thread(), width, num_threads()):
+        score = 0.0 if place == _shape(graphs, graph, START) else -math.inf
         if reverse:
             score = -graphs.final_costs[first_state + place] if place < states else -math.inf
         vectors[now + place] = score
         if work.tropical and work.backward:
             work.tables[table + place] = -1
-    first_level = sums.first_levels[reverse * size + graph]
-    last_level, is_bad = sums.first_levels[reverse * size + graph + 1], False
+    first_level = sums.levels[2 * (reverse * size + graph)]
+    last_level, is_bad = sums.levels[2 * (reverse * size + graph) + 1], False
     for step in range(frames + 1):
         position = frames - step if reverse else step
         row = _row(work, job, position - 1 + reverse)
         for level in range(first_level + (0 if step else 1), last_level):
             barrier()
-            places = before, now, row, table + position * work.width
+            places = before, now, row, table + position * width
             is_bad |= _add_level(sums, work, vectors, level, level == first_level, places)
         barrier()
-        kept, place = table + (reverse * (frames + 1) + position) * states, thread()
-        while place < work.width:
-            if is_paired and place < states:
+        kept, place = table + (reverse * (frames + 1) + position) * num_kept, thread()
+        while place < width:
+            if is_paired and place < num_kept:
                 work.tables[kept + place] = vectors[now + place]
             vectors[before + place] = -math.inf
             place += num_threads()
@@ -236,13 +264,13 @@ def _finish(
 
 @helper
 def _trace(graphs: Graphs, work: Work, outputs: Outputs, job: int, state: int) -> None:
-    graph, position, table, _, _ = _describe(graphs, work, job)
+    graph, position, table = _describe(work, job)
     at, scale = JOB_SIZE * job, work.scales[job]
-    place, first_arc = work.jobs[at + PATH_AT], graphs.arc_offsets[graph]
+    place, first_arc = work.jobs[at + PATH_AT], _shape(graphs, graph, FIRST_ARC)
     if outputs.has_counts:
         atomic_add(carray(outputs.final_counts, 0), work.jobs[at + STATES_AT] + state, scale)
     while True:
-        arc = int(work.tables[table + position * work.width + state])
+        arc = int(work.tables[table + position * _shape(graphs, graph, WIDTH) + state])
         if arc < 0:
             break
         if outputs.has_counts:
@@ -266,13 +294,14 @@ def add_posteriors(graphs: Graphs, sums: Sums, work: Work, gradient: Reals, long
     """Subtract each column's scaled posterior, in a block for each job and frame."""
     job = block() // longest
     frame = block() - job * longest
-    graph, frames, table, _, states = _describe(graphs, work, job)
-    cost, scale = work.costs[job], work.scales[job]
+    graph, frames, table = _describe(work, job)
+    cost, scale, states = work.costs[job], work.scales[job], _shape(graphs, graph, NUM_KEPT)
     if frame >= frames or not abs(cost) < math.inf or scale == 0:
         return
     in_shared, vectors = cuda.shared.array(0, np.float64), carray(work.tables, 0)
-    forward, backward = table + frame * states, table + (frames + frame + 2) * states
-    spare = 2 * work.width if 2 * work.width <= SHARED_PLACES else 0
+    forward = table + (frame + 1 if graphs.by_state else frame) * states
+    backward = table + (frames + frame + 2) * states
+    spare = 2 * states if 2 * states <= SHARED_PLACES else 0
     if spare:
         for state in range(thread(), states, num_threads()):
             in_shared[state] = work.tables[forward + state]
@@ -280,7 +309,7 @@ def add_posteriors(graphs: Graphs, sums: Sums, work: Work, gradient: Reals, long
         vectors, forward, backward = in_shared, 0, states
     if thread() == 0:
         in_shared[spare] = 0.0
-    row, level = _row(work, job, frame), sums.first_levels[graph]
+    row, level = _row(work, job, frame), sums.levels[2 * graph]
     for visit in range(0 if abs(cost) > SWAMPING_COST else 1, 2):
         barrier()
         factor = -scale / max(in_shared[spare], 1.0) if visit else 1.0
@@ -288,7 +317,8 @@ def add_posteriors(graphs: Graphs, sums: Sums, work: Work, gradient: Reals, long
         for index in range(sums.first_sums[level] + thread(), end, num_threads()):
             at = SUM_SIZE * index
             cell, term = row + sums.sums[at + RESULT], wide(sums.sums[at + FIRST_TERM])
-            common, total = cost + work.rows[cell], rounded(0, work.rows)
+            common = cost if graphs.by_state else cost + work.rows[cell]
+            total = rounded(0, work.rows)
             for _ in range(sums.sums[at + NUM_TERMS]):
                 score = vectors[forward + sums.operands[term]] + sums.scores[term] + common
                 total += exp_of_ratio(score + vectors[backward + sums.others[term]], work.rows)
@@ -303,19 +333,20 @@ def add_posteriors(graphs: Graphs, sums: Sums, work: Work, gradient: Reals, long
 def count_arcs(graphs: Graphs, work: Work, outputs: Outputs, blocks_per_job: int) -> None:
     """Add how often each job is expected to take each arc, and to end in each state."""
     job = block() // blocks_per_job
-    graph, frames, table, first_state, states = _describe(graphs, work, job)
+    graph, frames, table = _describe(work, job)
+    first_state, states = _shape(graphs, graph, FIRST_STATE), _shape(graphs, graph, NUM_STATES)
     cost, scale, at = work.costs[job], work.scales[job], JOB_SIZE * job
     if not abs(cost) < math.inf or scale == 0:
         return
     first = (block() - job * blocks_per_job) * num_threads() + thread()
-    stride, first_arc = blocks_per_job * num_threads(), graphs.arc_offsets[graph]
+    stride, first_arc = blocks_per_job * num_threads(), _shape(graphs, graph, FIRST_ARC)
     for state in range(first, states, stride):
         score = (
             work.tables[table + frames * states + state] - graphs.final_costs[first_state + state]
         )
         count = scale * exp_of_ratio(score + cost, work.rows)
         atomic_add(carray(outputs.final_counts, 0), work.jobs[at + STATES_AT] + state, count)
-    for arc in range(first_arc + first, graphs.arc_offsets[graph + 1], stride):
+    for arc in range(first_arc + first, first_arc + _shape(graphs, graph, NUM_ARCS), stride):
         column, count = graphs.columns[arc], 0.0
         reads = 1 if column >= 0 else 0
         forward = table + graphs.sources[arc]

@@ -31,7 +31,7 @@ class Terms(NamedTuple):
 class Arranged(NamedTuple):
     """The arrays of `Sums` but for the scores."""
 
-    first_levels: Array
+    levels: Array
     first_sums: Array
     sums: Array
     operands: Array
@@ -39,15 +39,15 @@ class Arranged(NamedTuple):
     arcs: Array
 
 
-def arrange(terms: Terms, offsets: Array, states: Array | None) -> tuple[Arranged, int]:
-    """Return the sums of each graph's terms, and the most places that a graph's vector needs.
+def arrange(terms: Terms, offsets: Array, states: Array | None) -> tuple[Arranged, Array]:
+    """Return the sums of each graph's terms, and the places that its vector needs.
 
     Level 0 reads a frame, and the others are those of ε arcs. With no `states`, whose places
     come first, the parts of a long sum are not joined: each has the same result.
     """
     graphs, room = len(offsets) - 1, _GROWTH * len(terms.arcs) + 1
     found = Arranged(
-        np.zeros(graphs + 1, np.int32),
+        np.zeros((graphs, 2), np.int32),
         np.zeros(room + graphs, np.int32),
         np.empty((room, SUM_SIZE), np.int32),
         *(np.empty(room, np.int32) for _ in range(3)),
@@ -58,9 +58,9 @@ def arrange(terms: Terms, offsets: Array, states: Array | None) -> tuple[Arrange
     keys = max(terms.results.max(initial=0), (terms.levels.max(initial=0) + 1) * rounds, MOST_TERMS)
     scratch = np.empty((8, max(_GROWTH * np.diff(offsets).max(initial=0), keys) + 2), np.int32)
     count = _arrange(terms, read_only(offsets), MOST_TERMS, rounds, places, scratch, found)
-    first_sums = found.first_sums[: found.first_levels[-1] + 1]
+    first_sums = found.first_sums[: found.levels.max(initial=0) + 1]
     arrays = first_sums, found.sums[: first_sums[-1]], *(values[:count] for values in found[3:])
-    return Arranged._make([found.first_levels, *arrays]), int(places.max(initial=1))
+    return Arranged._make([found.levels, *arrays]), np.maximum(places, 1)
 
 
 @kernel
@@ -87,7 +87,11 @@ def _arrange(
         _sort_by_both(terms.levels[begin:], terms.results[begin:], size, spare, counts, members)
         count, places[graph] = _list_sums(terms, begin, size, most, rounds, places[graph], scratch)
         _sort_by_both(sums[_LEVEL], sums[_LENGTH], count, spare, counts, order)
-        first, current = 0, 0  # Every graph has a level 0, even an empty one.
+        out.levels[graph, 0], first, current = (
+            level,
+            0,
+            0,
+        )  # Every graph has a level 0, even an empty one.
         while first < count:
             head, end = order[first], first + 1
             while (
@@ -110,7 +114,7 @@ def _arrange(
             num_sums += end - first
             num_terms, first = num_terms + (end - first) * sums[_LENGTH, head], end
         level += 1
-        out.first_levels[graph + 1], out.first_sums[level] = level, num_sums
+        out.levels[graph, 1], out.first_sums[level] = level, num_sums
     return num_terms
 
 

@@ -22,7 +22,16 @@ SWAMPING_COST = 1e9
 
 def vector_room(places: int, blocks: int) -> tuple[int, int]:
     """Return the shared bytes of a block with so many float64s, and the global ones of all."""
-    return (8 * places + 8, 0) if places <= SHARED_PLACES else (8, places * blocks)
+    return shared_room(places, places), 0 if fits_shared(places) else places * blocks
+
+
+def fits_shared(places: int) -> bool:
+    return places <= SHARED_PLACES
+
+
+def shared_room(least: int, most: int) -> int:
+    """Return the shared bytes of blocks that each need from `least` to `most` float64s."""
+    return 8 + 8 * min(most, SHARED_PLACES) * fits_shared(least)
 
 
 @helper

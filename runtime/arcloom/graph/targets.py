@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array, as_int32, concatenated_ranges, offsets_of, read_only
-from arcloom.devices import on_host
+from arcloom.devices import arrays_like, on_host
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Arcs
@@ -33,6 +33,11 @@ class Targets(NamedTuple):
         """Return the sequence that each token is in."""
         return np.arange(len(self.offsets) - 1).repeat(self.lengths)
 
+    def padded(self) -> tuple[Array, Array]:
+        """Return the sequences as a matrix padded with 0, and which of its entries are tokens."""
+        most = self.lengths.max(initial=0)
+        return padded_rows(self.tokens, self.offsets[:-1], self.lengths, most)
+
     def check(self, num_columns: int, blank: int | None = None) -> None:
         """Refuse a token that is no column, or is the blank."""
         at = _first_wrong(read_only(self.tokens), num_columns, -1 if blank is None else blank)
@@ -53,6 +58,13 @@ class Targets(NamedTuple):
             written.setflags(write=False)
         arcs = Arcs(fields[0], fields[1], fields[2], fields[2], costs[:count])
         return GraphBatch(arcs, costs[count:], offsets[0, 1:], read_only(self.offsets), offsets[1])
+
+
+def padded_rows(tokens: Array, firsts: Array, counts: Array, width: int) -> tuple[Array, Array]:
+    """Do as `Targets.padded`, on whichever device the arrays are."""
+    places = arrays_like(tokens).arange(width)
+    within = places < counts[:, None]
+    return np.where(within, tokens[np.where(within, firsts[:, None] + places, 0)], 0), within
 
 
 @kernel

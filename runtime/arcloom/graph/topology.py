@@ -4,7 +4,6 @@ In every graph here, on both sides, a label is a column plus 1.
 """
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -55,9 +54,12 @@ class Topology:
         Returns the graphs of frames, and for each of their arcs the transcripts' arc whose cost
         and output label it carries, or -1.
         """
-        spacing = -1 if self.spacing is None else self.spacing
-        rules = (blank + 1, self.max_duration or 0, self.blank_between_repeats, spacing)
-        return spell_in_frames(transcripts, cast(Rules, tuple(map(int, rules))))
+        return spell_in_frames(transcripts, self.rules(blank))
+
+    def rules(self, blank: int) -> Rules:
+        """Return the topology as kernels read it."""
+        duration, spacing = self.max_duration or 0, -1 if self.spacing is None else self.spacing
+        return Rules(int(blank) + 1, int(duration), bool(self.blank_between_repeats), int(spacing))
 
     def graph(self, num_columns: int, blank: int = 0) -> Graph:
         """Return the transducer from frames to tokens."""

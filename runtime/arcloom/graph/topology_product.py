@@ -10,7 +10,7 @@ A state that has followed an ε arc of the transcript is *waiting*: it reads not
 token. So each path is made once.
 """
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +19,21 @@ from arcloom.graph.batch import GraphBatch
 from arcloom.graph.growing import Room, build_growing, wide, write_arc
 from arcloom.jit import helper, kernel
 
-# The blank's label, max_duration or 0, blank_between_repeats, and spacing or -1.
-Rules: TypeAlias = tuple[int, int, int, int]
-
 _STATE, _TOKEN, _PHASE, _WAITING, _NEXT, _NUMBER = range(6)
 _NONE = -1
-# Moves that follow no arc of the transcript. Others are numbered as the arc that they follow.
-_REPEAT, _BLANK, _SPACE = -4, -3, -2
+# Moves that follow no arc of the transcript are negative. Others are numbered as their arc.
+OWN_MOVES = 3
+_REPEAT, _BLANK, _SPACE = range(-OWN_MOVES, 0)
+_NO_MOVE = -OWN_MOVES - 1
+
+
+class Rules(NamedTuple):
+    """A `Topology`, where no `max_duration` is 0 and no `spacing` -1, and the blank's label."""
+
+    blank: int
+    max_duration: int
+    blank_between_repeats: bool
+    spacing: int
 
 
 def spell_in_frames(transcripts: GraphBatch, rules: Rules) -> tuple[GraphBatch, Array]:
@@ -64,13 +72,36 @@ def _find_or_add(
 
 
 @helper
-def _may_end(phase: int, spacing: int) -> bool:
-    return phase >= 0 or phase == -spacing - 1
+def may_end(phase: int, rules: Rules) -> bool:
+    return phase >= 0 or phase == -rules.spacing - 1
+
+
+@helper
+def move_within(move: int, token: int, phase: int, rules: Rules) -> tuple[bool, int, int, int]:
+    """Return whether a negative move is allowed, its label, and the token and phase next."""
+    if move == _REPEAT:
+        allowed = phase > 0 and phase != rules.max_duration
+        return allowed, token, token, phase + 1 if rules.max_duration else 1
+    if move == _BLANK:
+        return may_end(phase, rules), rules.blank, 0, -rules.spacing - 1 if phase else 0
+    allowed = rules.spacing > 0 and phase != 0 and phase > -rules.spacing
+    return allowed, rules.blank, 0, min(phase, 0) - 1
+
+
+@helper
+def follow(label: int, token: int, phase: int, rules: Rules) -> tuple[bool, int, int, int]:
+    """Return whether an arc of this label may be taken, and the token, phase and waiting next."""
+    may_begin = phase == 0 or (phase > 0 if rules.spacing <= 0 else phase == -rules.spacing)
+    if label:
+        return may_begin and not (rules.blank_between_repeats and label == token), label, 1, 0
+    allowed = may_begin or may_end(phase, rules)
+    if rules.blank_between_repeats:
+        return allowed, token, min(phase, 1), 1
+    return allowed, 0, min(phase, 1) if rules.spacing >= 0 else 0, 1
 
 
 @kernel
 def _spell(transcripts: GraphBatch, rules: Rules, lists: Array, room: Room) -> bool:
-    blank, max_duration, blank_between_repeats, spacing = rules
     arcs, states = transcripts.arcs, room.states
     first_arcs, next_arcs, first_copies = lists[0], lists[1], lists[2]
     num_arcs = num_states = wide(0)
@@ -78,7 +109,7 @@ def _spell(transcripts: GraphBatch, rules: Rules, lists: Array, room: Room) -> b
         base, first_state, first_arc = transcripts.state_offsets[graph], num_states, num_arcs
         size = transcripts.state_offsets[graph + 1] - base
         for state in range(size):
-            first_arcs[state] = first_copies[state] = _NONE
+            first_arcs[state], first_copies[state] = _NO_MOVE, _NONE
         for arc in range(
             transcripts.arc_offsets[graph + 1] - 1, transcripts.arc_offsets[graph] - 1, -1
         ):
@@ -92,34 +123,19 @@ def _spell(transcripts: GraphBatch, rules: Rules, lists: Array, room: Room) -> b
         while source < num_states:
             state, token = wide(states[_STATE, source]), wide(states[_TOKEN, source])
             phase, waiting = wide(states[_PHASE, source]), states[_WAITING, source]
-            may_begin = phase == 0 or (phase > 0 if spacing <= 0 else phase == -spacing)
             move = first_arcs[state] if waiting else _REPEAT
-            while move != _NONE:
-                label, output, origin, cost = blank, 0, _NONE, 0.0
-                if move == _REPEAT:
-                    allowed = phase > 0 and phase != max_duration
-                    label, key = token, (state, token, phase + 1 if max_duration else 1, 0)
-                    move = _BLANK
-                elif move == _BLANK:
-                    allowed = _may_end(phase, spacing)
-                    key = (state, 0, -spacing - 1 if phase else 0, 0)
-                    move = _SPACE if spacing > 0 else first_arcs[state]
-                elif move == _SPACE:
-                    allowed = phase != 0 and phase > -spacing
-                    key = (state, 0, min(phase, 0) - 1, 0)
-                    move = first_arcs[state]
+            while move != _NO_MOVE:
+                output, origin, cost = 0, _NONE, 0.0
+                if move < 0:
+                    allowed, label, new_token, new_phase = move_within(move, token, phase, rules)
+                    key = (state, new_token, new_phase, 0)
+                    move = first_arcs[state] if move == _SPACE else move + 1
                 else:
                     origin, move = move, next_arcs[move]
                     label, output = wide(arcs.input_labels[origin]), arcs.output_labels[origin]
-                    cost, following = arcs.costs[origin], wide(arcs.destinations[origin])
-                    if label:
-                        allowed = may_begin and not (blank_between_repeats and label == token)
-                        key = (following, label, 1, 0)
-                    else:
-                        allowed = may_begin or _may_end(phase, spacing)
-                        remembers = blank_between_repeats or spacing >= 0
-                        key = (following, token, min(phase, 1), 1)
-                        key = key if remembers else (following, 0, 0, 1)
+                    allowed, new_token, new_phase, waits = follow(label, token, phase, rules)
+                    cost = arcs.costs[origin]
+                    key = (wide(arcs.destinations[origin]), new_token, new_phase, waits)
                 if not allowed:
                     continue
                 if num_arcs == len(room.costs):
@@ -137,7 +153,7 @@ def _spell(transcripts: GraphBatch, rules: Rules, lists: Array, room: Room) -> b
             while copy != _NONE:
                 number -= 1
                 states[_NUMBER, copy] = number
-                ends = _may_end(wide(states[_PHASE, copy]), spacing)
+                ends = may_end(wide(states[_PHASE, copy]), rules)
                 final_cost = transcripts.final_costs[base + state] if ends else np.inf
                 room.final_costs[first_state + number] = final_cost
                 copy = states[_NEXT, copy]

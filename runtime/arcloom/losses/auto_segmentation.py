@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from arcloom.arrays import Array, as_int32, offsets_of, read_only
-from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Arcs, Graph
-from arcloom.graph.targets import Targets, checked_targets
+from arcloom.graph.repeats import as_repeat_labels, without_repeats
+from arcloom.graph.targets import Targets
 from arcloom.language.transitions import dense_transition_graph
 from arcloom.losses.result import Loss, Reduction, ReductionName
-from arcloom.losses.terms import GraphTerm, ratio_loss
+from arcloom.losses.terms import GraphTerm, Term, ratio_loss, read_targets
 from arcloom.losses.transcripts import check_transitions, under_transitions
 from arcloom.score.emissions import as_emissions, as_floats
 from arcloom.score.weights import as_costs
@@ -48,7 +47,10 @@ def asg(
     """
     emissions = as_emissions(log_probs, lengths)
     columns = emissions.num_columns
-    sequences = checked_targets(targets, target_lengths, emissions.size, columns, None)
+    labels, may_repeat = as_repeat_labels(repeat_labels, columns), repeat_labels is not None
+    sequences = read_targets(
+        emissions, (targets, target_lengths), columns, None, repeats=may_repeat
+    )
     graph = dense_transition_graph(columns) if transitions is None else transitions
     check_transitions(graph)
     costs, matrix = None, False
@@ -56,7 +58,17 @@ def asg(
         given = as_floats(weights, "weights", anywhere=True)
         matrix = transitions is None and given.shape == (columns + 1, columns)
         costs = as_costs(given.ravel() if matrix else given, graph.num_arcs, "weights")
-    segments = _segments(_rewrite_repeats(sequences, repeat_labels, columns))
+
+    def on_host(tokens: Targets) -> Term:
+        return under_transitions(graph, costs, _segments(without_repeats(tokens, labels)))
+
+    if isinstance(sequences, Targets):
+        numerator = on_host(sequences)
+    else:
+        from arcloom.losses.device_terms import SEGMENTS, composed
+
+        rewritten = sequences.without_repeats(labels)
+        numerator = composed(rewritten, on_host, SEGMENTS, graph, costs, counted=True)
     reducer = Reduction(
         reduction,
         emissions.size,
@@ -65,7 +77,7 @@ def asg(
         batched=emissions.batched,
     )
     loss = ratio_loss(
-        under_transitions(graph, costs, segments),
+        numerator,
         GraphTerm(graph, costs, {"weights": (graph.num_arcs, None)}),
         emissions,
         reducer,
@@ -77,33 +89,6 @@ def asg(
         shaped = flat.reshape(*flat.shape[:-1], columns + 1, columns)
         return Loss(loss.loss, loss.losses, {**loss.gradients, "weights": shaped}, loss.impossible)
     return loss
-
-
-def _rewrite_repeats(
-    targets: Targets, repeat_labels: Sequence[int] | None, columns: int
-) -> Targets:
-    tokens, owners = targets.tokens, targets.owners()
-    repeats = np.zeros(len(tokens), bool)
-    repeats[1:] = (tokens[1:] == tokens[:-1]) & (owners[1:] == owners[:-1])
-    if repeat_labels is None and repeats.any():
-        at = int(repeats.argmax())
-        raise ArcloomError(
-            f"target {owners[at]} repeats token {tokens[at]}, which ASG cannot spell; name columns "
-            "for repeats in repeat_labels, or give repeat_labels=() to score it as it is"
-        )
-    labels = as_int32(() if repeat_labels is None else repeat_labels, "repeat_labels")
-    if labels.ndim != 1 or ((labels < 0) | (labels >= columns)).any():
-        raise ArcloomError(f"repeat_labels must be columns from 0 to {columns - 1}")
-    if not len(labels):
-        return targets
-    # A run is cut into groups of a token and as many repeats as one label can stand for.
-    positions = np.arange(len(tokens))
-    in_group = (positions - np.maximum.accumulate(np.where(repeats, 0, positions))) % (
-        len(labels) + 1
-    )
-    kept = (in_group == 0) | (np.roll(in_group, -1) == 0)
-    rewritten: Array = np.where(in_group == 0, tokens, labels[in_group - 1])[kept]
-    return Targets(read_only(rewritten), read_only(offsets_of(kept)[targets.offsets]))
 
 
 def _segments(targets: Targets) -> GraphBatch:

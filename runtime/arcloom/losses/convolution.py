@@ -84,9 +84,10 @@ class GraphConvolution:
 
     def output_lengths(self, lengths: Any) -> Any:
         """Return the number of windows in so many frames."""
-        return np.maximum(
-            (np.asarray(on_host(lengths)) + 2 * self.padding - self.width) // self.stride + 1, 0
-        )
+        return self._windows_in(np.asarray(on_host(lengths)))
+
+    def _windows_in(self, lengths: Array) -> Any:
+        return np.maximum((lengths + 2 * self.padding - self.width) // self.stride + 1, 0)
 
     def forward(
         self,
@@ -135,7 +136,7 @@ class GraphConvolution:
                 (self._graphs, self._device_layout, costs),
                 emissions,
                 (self.width, self.stride, self.padding),
-                (self.output_lengths(emissions.lengths), most),
+                (self._windows_in(emissions.lengths), most),
                 self._tropical,
                 None if incoming is None else self._factor * beside(emissions.rows, incoming),
             )

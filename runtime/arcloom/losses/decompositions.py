@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array
-from arcloom.devices import on_gpu, on_host
+from arcloom.devices import any_on_gpu, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
@@ -18,8 +18,8 @@ from arcloom.language.tokens import TokenSet
 from arcloom.losses.result import Loss, Reduction, ReductionName
 from arcloom.losses.terms import GraphTerm, ratio_loss
 from arcloom.losses.transcripts import all_transcripts, check_transitions, under_transitions
+from arcloom.score.best_only import off_best_paths
 from arcloom.score.composition import compose_each
-from arcloom.score.distances import state_costs
 from arcloom.score.emissions import as_emissions
 from arcloom.score.order import reachable
 from arcloom.score.origins import take_or_zero
@@ -63,6 +63,11 @@ def word_pieces(
             normalised scores under exact CTC with no transitions, where it is 1.
     """
     emissions, rules = as_emissions(log_probs, lengths), as_topology(topology)
+    if any_on_gpu(targets):
+        raise ArcloomError(
+            "splitting targets into pieces runs only on the CPU, but they are on the GPU; give "
+            "them as strings or lists"
+        )
     lexicon = WordPieces.of(pieces)
     columns, blank = emissions.num_columns, lexicon.blank
     if lexicon.num_columns > columns:
@@ -74,16 +79,18 @@ def word_pieces(
         raise ArcloomError(f"there are {len(listed)} targets for {emissions.size} utterances")
     spellings = [lexicon.symbols_of(target) for target in listed]
     graphs = lexicon.decompose(spellings)
-    piece_costs = None
+    arc_costs = graphs.arcs.costs
     if piece_weights is not None:
         piece_costs = as_costs(piece_weights, columns, "piece_weights", "columns")
-        if single or not on_gpu(piece_costs):
-            graphs = graphs.with_costs(on_host(piece_costs)[graphs.arcs.input_labels - 1])
-            piece_costs = None
-    frames, _ = rules.apply(_best_only(graphs) if single else graphs, blank)
-    added = (
-        None if piece_costs is None else take_or_zero(piece_costs, frames.arcs.output_labels - 1)
-    )
+        arc_costs = take_or_zero(piece_costs, graphs.arcs.input_labels - 1)
+    if single:
+        arc_costs = arc_costs + off_best_paths(graphs, arc_costs + _TIE_BREAK)
+    if on_gpu(arc_costs):
+        frames, origins = rules.apply(graphs, blank)
+        added = take_or_zero(arc_costs, origins)
+    else:
+        frames, _ = rules.apply(graphs.with_costs(arc_costs).keeping(arc_costs < np.inf), blank)
+        added = None
     ties = (
         {} if piece_weights is None else {"piece_weights": (columns, frames.arcs.output_labels - 1)}
     )
@@ -123,16 +130,6 @@ def word_pieces(
         threads=threads,
         explain=explain,
     )
-
-
-def _best_only(graphs: GraphBatch) -> GraphBatch:
-    """Return the graphs with only the arcs of their best paths."""
-    kept = np.zeros(len(graphs.arcs.costs), bool)
-    for index in range(graphs.size):
-        graph = graphs.graph(index)
-        path = state_costs(graph, graph.arcs.costs + _TIE_BREAK, tropical=True).path
-        kept[graphs.arc_offsets[index] + path] = True
-    return graphs.keeping(kept)
 
 
 @functools.lru_cache(maxsize=2)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from arcloom.arrays import Array, concatenated_ranges
-from arcloom.cuda import memory
+from arcloom.arrays import Array
 from arcloom.cuda.memory import cupy
 from arcloom.cuda.targets import Limits
+from arcloom.devices import beside
 from arcloom.graph.batch import GraphBatch
-from arcloom.graph.targets import Targets, as_lengths, checked_targets
+from arcloom.graph.targets import Targets, checked_targets
 from arcloom.graph.topology import EXACT
 from arcloom.losses.result import Loss, Reduction
 from arcloom.losses.terms import TokenTerm, why_impossible
@@ -33,20 +33,19 @@ def plain_ctc(
     size, (frames, columns) = emissions.size, emissions.shape[-2:]
     blank = column_index(blank, columns)
 
-    def check() -> tuple[Array, Targets]:
-        lengths = as_lengths(given[1], "lengths", size, frames)
-        return lengths, checked_targets(given[0], given[2], size, columns, blank)
+    def read() -> Targets:
+        return checked_targets(given[0], given[2], size, columns, blank)
 
     def explain(utterance: int) -> str:
         lengths, tokens = targets.checked()
         graph = TokenTerm(tokens.chains(), blank, EXACT).graph(utterance)
         return why_impossible("the target", graph, int(lengths[utterance]))
 
-    targets = device_targets(given, size, Limits(0, 2**62, frames, columns, blank), check)
+    targets = device_targets(given, size, Limits(2**62, frames, columns, blank), read)
     reducer = Reduction(
         reduction,
         size,
-        divisors=targets.counts if normalize else None,
+        divisors=targets.lengths if normalize else None,
         zero_infinity=zero_infinity,
         batched=emissions.batched,
     )
@@ -73,33 +72,36 @@ def convolve(
     """
     (graphs, layout, costs), (width, stride, padding) = kernels, window
     size, (frames, columns) = emissions.size, emissions.shape[-2:]
-    in_use = memory.upload(np.arange(frames) < emissions.lengths[:, None])[:, :, None]
+    lengths, most = beside(emissions.rows, emissions.lengths)[:, None], counts[1]
+    in_use = (cupy.arange(frames) < lengths)[:, :, None]
     padded = cupy.zeros((size, frames + 2 * padding, columns), emissions.rows.dtype)
     padded[:, padding : padding + frames] = cupy.where(
         in_use, emissions.as_given(emissions.rows), 0
     )
 
-    owners = np.arange(size).repeat(counts[0])
-    windows = concatenated_ranges(0 * counts[0], counts[0])
-    which = np.tile(np.arange(graphs.size), len(windows))
-    first_rows = (owners * padded.shape[1] + windows * stride).repeat(graphs.size)
+    # The host may not know the lengths, so every window has a job. Those past the end read nothing.
+    is_read = cupy.arange(most) < beside(padded, counts[0])[:, None]
+    is_wrong = (lengths < 0) | (lengths > frames)
+    spans = cupy.where(is_wrong, -1, is_read * width)[:, :, None]
+    owners, windows, which = np.indices((size, most, graphs.size)).reshape(3, -1)
     jobs = DeviceJobs(
         which,
-        first_rows,
+        owners * padded.shape[1] + windows * stride,
         np.full(len(which), width),
         graphs.arc_offsets[which],
         graphs.state_offsets[which],
+        (spans + cupy.zeros(graphs.size, np.int64)).ravel(),
     )
-    places = memory.upload(owners * counts[1] + windows)
     gradient = cupy.zeros(padded.shape, padded.dtype)
     arc_counts = cupy.zeros(len(graphs.arcs.costs), np.float64)
     if scales is None:
         wanted = Wanted(tropical, cupy.empty(len(which), np.float64))
     else:
-        own = scales.reshape(size * counts[1], graphs.size)[places].astype(np.float64).ravel()
+        own = cupy.where(spans > 0, scales.reshape(size, most, graphs.size), 0)
         final_counts = cupy.zeros(len(graphs.final_costs), np.float64)
-        wanted = Wanted(tropical, own, gradient, (arc_counts, final_counts))
+        wanted = Wanted(
+            tropical, own.astype(np.float64).ravel(), gradient, (arc_counts, final_counts)
+        )
     found, _ = layout.run(padded.reshape(-1, columns), 1, jobs, wanted, costs)
-    outputs = cupy.zeros((size * counts[1], graphs.size), padded.dtype)
-    outputs[places] = found.reshape(len(windows), graphs.size).astype(padded.dtype)
+    outputs = cupy.where(spans == 0, 0, found.reshape(size, most, graphs.size)).astype(padded.dtype)
     return outputs, cupy.where(in_use, gradient[:, padding : padding + frames], 0), arc_counts

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +13,14 @@ from arcloom.devices import arrays_like, beside, check_beside, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.targets import Targets
 from arcloom.jit import kernel
-from arcloom.language.backoff import NO_ARC, SENTENCE_END, BackoffArrays, find_arc
+from arcloom.language.backoff import SENTENCE_END, BackoffArrays
 from arcloom.language.model import LanguageModel
+from arcloom.language.sentence_costs import ModelSizes, list_parameters
 from arcloom.score.emissions import as_floats
 from arcloom.score.origins import sum_by_origin
+
+if TYPE_CHECKING:
+    from arcloom.score.device_targets import DeviceTargets
 
 
 def language_model_term(
@@ -23,47 +28,42 @@ def language_model_term(
     weight: float,
     texts: Sequence[str] | None,
     costs: ArrayLike | None,
-    targets: Targets,
+    targets: "Targets | DeviceTargets",
     differentiate: bool,
-) -> Callable[[Targets, Array, dict[str, Array]], Array]:
-    """Score the targets, and return the term that adds `weight` times their costs to a loss."""
+) -> Callable[[Array, dict[str, Array]], Array]:
+    """Score the targets, and return the term that adds `weight` times their costs to a loss.
+
+    Targets on a GPU that the model cannot score get NaN, where those on the host get an error.
+    """
     check_type(lm, "lm", LanguageModel)
     if not math.isfinite(weight):
         raise ArcloomError(f"lm_weight must be finite, not {weight}")
-    words = np.insert(_word_ids(lm, texts, targets.tokens), targets.offsets[1:], SENTENCE_END)
-    used = np.full((len(words), lm.order), -1, np.int64)
-    _list_parameters(lm.arrays, lm.start, words, used)
-    places, parameters = np.nonzero(used >= 0)[0], used[used >= 0]
+    if texts is None:
+        raise ArcloomError("lm needs lm_tokens: the model's word for each column")
     size, num_ngrams = len(targets.lengths), len(lm.arrays.costs)
-    owners = np.repeat(np.arange(size), targets.lengths + 1)[places]
-
-    num_parameters = num_ngrams + len(lm.arrays.backoff_costs)
-    if costs is None:
-        values = np.where(
-            parameters < num_ngrams,
-            lm.arrays.costs.take(parameters, mode="clip"),
-            lm.arrays.backoff_costs.take(parameters - num_ngrams, mode="clip"),
-        )
+    sizes = ModelSizes(lm.start, lm.order, num_ngrams, num_ngrams + len(lm.arrays.backoff_costs))
+    given = None if costs is None else as_floats(costs, "lm_costs", anywhere=True)
+    if given is not None and given.shape != (sizes.parameters,):
+        raise ArcloomError(f"lm_costs must be {(sizes.parameters,)}, not {given.shape}")
+    if isinstance(targets, Targets):
+        keys, values = _paid_on_host(lm, sizes, texts, given, targets)
+        totals = sum_by_origin(values, keys // sizes.parameters, size)
     else:
-        given = as_floats(costs, "lm_costs", anywhere=True)
-        if given.shape != (num_parameters,):
-            raise ArcloomError(f"lm_costs must be {(num_parameters,)}, not {given.shape}")
-        values = given[beside(given, parameters)]
-    if not on_gpu(values) and not np.isfinite(values).all():
-        at = int(np.isfinite(values).argmin())
-        raise ArcloomError(
-            f"the language model gives {lm.texts[words[places[at]]]!r} in target {owners[at]} "
-            f"a cost of {values[at]}"
-        )
+        from arcloom.score.device_sentences import parameters_paid
 
-    def term(_: Targets, scales: Array, gradients: dict[str, Array]) -> Array:
+        keys, faults, own = parameters_paid(lm, sizes, texts, targets.batch)
+        values = (own if given is None else beside(keys, given))[keys % sizes.parameters]
+        totals = sum_by_origin(values, keys // sizes.parameters, size)
+        totals = totals + (faults + 0 * totals)  # An infinite cost is a fault too.
+
+    def term(scales: Array, gradients: dict[str, Array]) -> Array:
         check_beside(scales, values)
         if differentiate:
-            arrays, keys = arrays_like(scales), beside(scales, owners * num_parameters + parameters)
-            gradients["lm_costs"] = gradient = arrays.zeros((size, num_parameters), values.dtype)
-            shares = weight * scales[beside(scales, owners)]
-            arrays.add.at(gradient.ravel(), keys, shares.astype(values.dtype))
-        return weight * beside(scales, sum_by_origin(values, owners, size))
+            arrays, places = arrays_like(scales), beside(scales, keys)
+            gradients["lm_costs"] = gradient = arrays.zeros((size, sizes.parameters), values.dtype)
+            shares = np.where(places < 0, 0, weight * scales[places // sizes.parameters])
+            arrays.add.at(gradient.ravel(), places, shares.astype(values.dtype))
+        return weight * beside(scales, totals)
 
     return term
 
@@ -73,10 +73,39 @@ def lm_costs(lm: LanguageModel) -> Array:
     return np.concatenate([lm.arrays.costs, lm.arrays.backoff_costs])
 
 
-def _word_ids(lm: LanguageModel, texts: Sequence[str] | None, tokens: Array) -> Array:
+def _paid_on_host(
+    lm: LanguageModel,
+    sizes: ModelSizes,
+    texts: Sequence[str],
+    given: Array | None,
+    targets: Targets,
+) -> tuple[Array, Array]:
+    """Return the keys of `list_parameters`, and the cost of each."""
+    words = _word_ids(lm, texts, targets.tokens)
+    keys = np.full((len(words) + len(targets.lengths)) * sizes.order, -1)
+    _list_all(lm.arrays, sizes, words, targets.offsets, keys)
+    places, keys = np.flatnonzero(keys >= 0) // sizes.order, keys[keys >= 0]
+    owners, parameters = np.divmod(keys, sizes.parameters)
+    if given is None:
+        values = np.where(
+            parameters < sizes.ngrams,
+            lm.arrays.costs.take(parameters, mode="clip"),
+            lm.arrays.backoff_costs.take(parameters - sizes.ngrams, mode="clip"),
+        )
+    else:
+        values = given[beside(given, parameters)]
+    if not on_gpu(values) and not np.isfinite(values).all():
+        at = int(np.isfinite(values).argmin())
+        word = np.insert(words, targets.offsets[1:], SENTENCE_END)[places[at]]
+        raise ArcloomError(
+            f"the language model gives {lm.texts[word]!r} in target {owners[at]} "
+            f"a cost of {values[at]}"
+        )
+    return keys, values
+
+
+def _word_ids(lm: LanguageModel, texts: Sequence[str], tokens: Array) -> Array:
     distinct, which = np.unique(tokens, return_inverse=True)
-    if texts is None:
-        raise ArcloomError("lm needs lm_tokens: the model's word for each column")
     if len(distinct) and distinct[-1] >= len(texts):
         raise ArcloomError(f"there is a token {distinct[-1]}, but only {len(texts)} lm_tokens")
     words = [texts[token] for token in distinct.tolist()]
@@ -89,15 +118,9 @@ def _word_ids(lm: LanguageModel, texts: Sequence[str] | None, tokens: Array) -> 
 
 
 @kernel
-def _list_parameters(lm: BackoffArrays, start: int, words: Array, used: Array) -> None:
-    """List the back-off costs and the one n-gram cost that each word of the sentences pays."""
-    state = start
-    for place in range(len(words)):
-        for attempt in range(used.shape[1]):
-            arc = find_arc(lm, state, words[place])
-            if arc != NO_ARC:
-                used[place, attempt] = arc
-                state = start if words[place] == SENTENCE_END else lm.next_states[arc]
-                break
-            used[place, attempt] = len(lm.costs) + state
-            state = lm.backoff_states[state]
+def _list_all(
+    lm: BackoffArrays, sizes: ModelSizes, words: Array, offsets: Array, keys: Array
+) -> None:
+    for index in range(len(offsets) - 1):
+        sentence = index, offsets[index], offsets[index + 1] - offsets[index]
+        list_parameters(lm, sizes, words, sentence, keys)

@@ -11,13 +11,13 @@ from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
 from arcloom.graph.metadata import Metadata
-from arcloom.graph.targets import as_targets
+from arcloom.graph.targets import Targets
 from arcloom.graph.topology import Topology, as_topology
 from arcloom.language.counts import NgramCounts
 from arcloom.language.transitions import transition_graph
 from arcloom.losses.result import Loss, Reduction, ReductionName
 from arcloom.losses.sequence import UserTerm
-from arcloom.losses.terms import GraphTerm, Term, ratio_loss
+from arcloom.losses.terms import GraphTerm, Term, ratio_loss, read_targets
 from arcloom.score.composition import compose_each
 from arcloom.score.derived import as_graphs
 from arcloom.score.emissions import as_emissions, column_index
@@ -61,9 +61,18 @@ def lf_mmi(
     given = [targets] if isinstance(targets, Graph) else targets
     numerator: Term
     if not (isinstance(given, Sequence) and given and isinstance(given[0], Graph)):
-        sequences = as_targets(targets, target_lengths, emissions.size)
-        sequences.check(2**31 - 1, frames.metadata.blank if frames is denominator else None)
-        numerator = _paths_writing(frames, sequences.chains())
+        blank = frames.metadata.blank if frames is denominator else None
+        sequences = read_targets(emissions, (targets, target_lengths), 2**31 - 1, blank)
+
+        def on_host(tokens: Targets) -> Term:
+            return _paths_writing(frames, tokens.chains())
+
+        if isinstance(sequences, Targets):
+            numerator = on_host(sequences)
+        else:
+            from arcloom.losses.device_terms import CHAIN, composed
+
+            numerator = composed(sequences, on_host, CHAIN, frames)
     elif intersect:
         numerator = _paths_writing(frames, GraphBatch.of(as_graphs(given, "targets")))
     else:

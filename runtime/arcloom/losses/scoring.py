@@ -140,6 +140,8 @@ def viterbi_path(
         graph, log_probs, lengths, resolve_weights(graph, weights, final_weights), beam
     )
     scored = problem.solve(Request(tropical=True, paths=True, threads=threads))
+    if problem.emissions is not None:
+        problem.emissions.checked_lengths()
     _refuse_nan(on_host(scored.costs))
     paths = []
     for owner, cost, (arcs, columns) in zip(

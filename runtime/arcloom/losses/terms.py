@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from arcloom.arrays import Array
-from arcloom.devices import on_gpu, on_host
+from arcloom.devices import any_on_gpu, on_gpu, on_host
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
+from arcloom.graph.repeats import refuse_repeats
+from arcloom.graph.targets import Targets, checked_targets
 from arcloom.graph.topology import Topology
 from arcloom.losses.result import Loss, Reduction
 from arcloom.score.distances import total_cost
@@ -19,6 +21,9 @@ from arcloom.score.origins import sum_by_origin
 from arcloom.score.token_graphs import in_frames, score_token_graphs
 from arcloom.score.trellis import run_trellis
 from arcloom.threads import check_threads
+
+if TYPE_CHECKING:
+    from arcloom.score.device_targets import DeviceTargets
 
 
 class Term(Protocol):
@@ -87,6 +92,54 @@ class TokenTerm(NamedTuple):
         return in_frames(own, self.blank, self.topology)[0].graph(0)
 
 
+@dataclass(frozen=True)
+class DeviceTerm:
+    """The cost of graphs that a GPU builds from targets which are there. It is the numerator.
+
+    Attributes:
+        on_host: Waits for the targets, and returns the same term or says what is wrong with them.
+    """
+
+    score: Callable[[Emissions, Request], tuple[Array, dict[str, Array]]]
+    on_host: Callable[[], Term]
+
+    def run(self, emissions: Emissions, request: Request) -> tuple[Array, dict[str, Array]]:
+        return self.score(emissions, request)
+
+    def graph(self, utterance: int) -> Graph:
+        return self.on_host().graph(utterance)
+
+
+def read_targets(
+    emissions: Emissions,
+    given: tuple[Any, ...],
+    num_columns: int,
+    blank: int | None,
+    *,
+    repeats: bool = True,
+) -> "Targets | DeviceTargets":
+    """Read (targets, target lengths, and whatever else goes with them), and check the tokens.
+
+    If the scores and any of those are on a GPU, the targets are left there.
+    """
+
+    def read() -> Targets:
+        tokens = checked_targets(given[0], given[1], emissions.size, num_columns, blank)
+        if not repeats:
+            refuse_repeats(tokens)
+        return tokens
+
+    if not (on_gpu(emissions.rows) and any_on_gpu(*given)):
+        return read()
+    from arcloom.cuda.targets import Limits
+    from arcloom.score.device_targets import device_targets
+
+    limits = Limits(
+        2**62, emissions.shape[-2], num_columns, -1 if blank is None else blank, repeats
+    )
+    return device_targets((given[0], emissions.lengths, *given[1:]), emissions.size, limits, read)
+
+
 def ratio_loss(
     numerator: Term,
     denominator: Term | None,
@@ -121,8 +174,13 @@ def ratio_loss(
             for values in weight_gradients.values():
                 values *= ~lacking[:, None]
 
+    def check() -> None:
+        emissions.checked_lengths()
+        if isinstance(numerator, DeviceTerm):
+            numerator.on_host()
+
     def reason(utterance: int) -> str:
-        frames = int(emissions.lengths[utterance])
+        frames = int(on_host(emissions.lengths[utterance]))
         if denominator is not None and lacking[utterance]:
             return why_impossible("the denominator", denominator.graph(utterance), frames)
         return explain(utterance) or why_impossible(
@@ -131,7 +189,7 @@ def ratio_loss(
 
     gradients = {} if rows is None else {"log_probs": emissions.as_given(rows)}
     gradients |= {name: reduction.shared(values) for name, values in weight_gradients.items()}
-    return reduction.finish(losses, gradients, reason)
+    return reduction.finish(losses, gradients, reason, check=check)
 
 
 def why_impossible(name: str, graph: Graph, frames: int) -> str:

@@ -12,10 +12,10 @@ from arcloom.devices import beside, gpu, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
-from arcloom.graph.targets import checked_targets
+from arcloom.graph.targets import Targets
 from arcloom.graph.topology import EXACT, Topology, as_topology, topology_graph
 from arcloom.losses.result import Loss, Reduction, ReductionName
-from arcloom.losses.terms import GraphTerm, TokenTerm, ratio_loss
+from arcloom.losses.terms import GraphTerm, Term, TokenTerm, ratio_loss, read_targets
 from arcloom.score.composition import compose_each
 from arcloom.score.emissions import Emissions, as_emissions, column_index
 from arcloom.score.origins import take_or_zero
@@ -57,11 +57,22 @@ def ctc(
         given = targets, lengths, target_lengths
         return plain_ctc(log_probs, given, blank, reduction, normalize, zero_infinity, gradient)
     emissions = as_emissions(log_probs, lengths)
-    size, columns = emissions.size, emissions.num_columns
-    blank = column_index(blank, columns)
-    sequences = checked_targets(targets, target_lengths, size, columns, blank)
+    columns = emissions.num_columns
+    blank, rules = column_index(blank, columns), as_topology(topology)
+    sequences = read_targets(emissions, (targets, target_lengths), columns, blank)
+
+    def on_host(tokens: Targets) -> Term:
+        return TokenTerm(tokens.chains(), blank, rules)
+
+    if isinstance(sequences, Targets):
+        numerator = on_host(sequences)
+    else:
+        from arcloom.losses.device_terms import CHAIN, spelled
+
+        numerator = spelled(sequences, on_host, CHAIN, blank, rules, columns)
     return token_graph_loss(
-        TokenTerm(sequences.chains(), blank, as_topology(topology)),
+        numerator,
+        (blank, rules),
         sequences.lengths,
         emissions,
         denominator=denominator,
@@ -74,7 +85,8 @@ def ctc(
 
 
 def token_graph_loss(
-    numerator: TokenTerm,
+    numerator: Term,
+    spelling: tuple[int, Topology | None],
     sizes: Array,
     emissions: Emissions,
     /,
@@ -86,10 +98,10 @@ def token_graph_loss(
     gradient: bool = True,
     threads: int = 1,
 ) -> Loss:
-    """Return `ctc` of graphs, whose transcripts have `sizes` units."""
-    topology, total = numerator.topology, None
+    """Return `ctc` of graphs under a blank and a topology. Their transcripts have `sizes` units."""
+    (blank, topology), total = spelling, None
     if topology is not None and (topology.ambiguous if denominator is None else denominator):
-        total = GraphTerm(all_transcripts(topology, emissions.num_columns, numerator.blank))
+        total = GraphTerm(all_transcripts(topology, emissions.num_columns, blank))
     elif denominator:
         raise ArcloomError("a denominator needs a topology")
     reducer = Reduction(

@@ -4,14 +4,14 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array
 from arcloom.checks import check_numbers, check_whole
-from arcloom.devices import on_gpu
+from arcloom.devices import any_on_gpu, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.targets import Targets, as_lengths, checked_targets
 from arcloom.language.model import LanguageModel
@@ -26,9 +26,12 @@ from arcloom.score.transducer_arcs import (
 )
 from arcloom.threads import check_threads
 
-# Given the targets, each utterance's factor in the result and the gradients to add to, a term
-# returns what it adds to each utterance's loss.
-AddedTerm = Callable[[Targets, Array, dict[str, Array]], Array]
+if TYPE_CHECKING:
+    from arcloom.score.device_targets import DeviceTargets
+
+# Given the padded targets, each utterance's factor in the result and the gradients to add to, a
+# term returns what it adds to each utterance's loss.
+AddedTerm = Callable[[tuple[Array, Array], Array, dict[str, Array]], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +85,22 @@ def transducer_loss(
 ) -> TransducerLoss:
     """Score a batch. `arcloom.losses.rnnt` describes the keyword options."""
     first = next(iter(joiner.inputs.values()))
+    given = targets, lengths, target_lengths
+    read = functools.partial(_checked_targets, joiner, targets, target_lengths)
+    batch: Targets | DeviceTargets
     checked: Callable[[], tuple[Array, Targets]]
-    checked = functools.partial(_checked_batch, joiner, targets, lengths, target_lengths)
     if any(map(on_gpu, joiner.inputs.values())):
         from arcloom.cuda.targets import Limits
         from arcloom.score.device_targets import device_targets
 
         most = int(min(joiner.max_tokens, 2**62))
-        limits = Limits(0, most, joiner.max_frames, joiner.num_columns, joiner.blank)
-        batch = device_targets((targets, lengths, target_lengths), len(first), limits, checked)
-        counts, checked = batch.counts, batch.checked
+        limits = Limits(most, joiner.max_frames, joiner.num_columns, joiner.blank)
+        batch = device_targets(given, len(first), limits, read)
+        frames, checked = batch.frames, batch.checked
     else:
-        batch, frames_and_tokens = None, checked()
-        counts, checked = frames_and_tokens[1].lengths, lambda: frames_and_tokens
+        both = as_lengths(lengths, "lengths", len(first), joiner.max_frames), read()
+        (frames, batch), checked = both, lambda: both
+    counts = batch.lengths
     _check_options(kind, label_smoothing, delay_penalty, fastemit, clamp)
     rules = _arc_rules(joiner.num_columns, from_logits, label_smoothing, bypass_costs)
     reducer = Reduction(
@@ -104,25 +110,29 @@ def transducer_loss(
         zero_infinity=zero_infinity,
         batched=joiner.batched,
     )
-    terms = [term] if term else []
+    terms: list[Callable[[Array, dict[str, Array]], Array]]
+    terms = [functools.partial(term, batch.padded())] if term else []
+    model = None
     if lm is not None:
-        learned = lm_costs is not None and gradient
-        terms.append(language_model_term(lm, lm_weight, lm_tokens, lm_costs, checked()[1], learned))
+        model = functools.partial(language_model_term, lm, lm_weight, lm_tokens, lm_costs)
+        sentences = batch if any_on_gpu(*given) else checked()[1]
+        terms.append(model(sentences, lm_costs is not None and gradient))
     elif lm_tokens is not None or lm_costs is not None:
         raise ArcloomError("lm_tokens and lm_costs need an lm")
 
     width = None
     if prune_width is not None:
-        frames, tokens = checked()
-        width = _window_width(prune_width, kind, frames, tokens.lengths, joiner.max_tokens)
+        width = _window_width(prune_width, kind, frames, counts, joiner.max_tokens)
     job = Job(joiner, rules, kind, delay_penalty, fastemit, clamp, width, scores, alignment)
     check_threads(threads)
-    if batch is None:
-        losses, gradients, details = run_on_cpu(job, *checked(), reducer.scales, gradient, threads)
+    if isinstance(batch, Targets):
+        losses, gradients, details = run_on_cpu(
+            job, frames, batch, reducer.scales, gradient, threads
+        )
     else:
         losses, gradients, details = run_on_gpu(job, batch, reducer.scales_beside(first), gradient)
     for add_term in terms:
-        losses += add_term(checked()[1], np.where(losses < np.inf, reducer.scales, 0), gradients)
+        losses += add_term(np.where(losses < np.inf, reducer.scales, 0), gradients)
 
     if not joiner.batched:
         gradients = {name: values[0] for name, values in gradients.items()}
@@ -133,15 +143,17 @@ def transducer_loss(
         frames, tokens = checked()
         return _explain(kind, frames[at], tokens.lengths[at])
 
+    def check() -> None:
+        tokens = checked()[1]
+        if model is not None:
+            model(tokens, False)
+
     make = functools.partial(TransducerLoss, **details)
-    return reducer.finish(losses, gradients, explain, make, checked)
+    return reducer.finish(losses, gradients, explain, make, check)
 
 
-def _checked_batch(
-    joiner: Joiner, targets: Any, lengths: ArrayLike | None, target_lengths: ArrayLike | None
-) -> tuple[Array, Targets]:
+def _checked_targets(joiner: Joiner, targets: Any, target_lengths: ArrayLike | None) -> Targets:
     size = len(next(iter(joiner.inputs.values())))
-    frames = as_lengths(lengths, "lengths", size, joiner.max_frames)
     tokens = checked_targets(targets, target_lengths, size, joiner.num_columns, joiner.blank)
     if (tokens.lengths > joiner.max_tokens).any():
         at = int(tokens.lengths.argmax())
@@ -149,7 +161,7 @@ def _checked_batch(
             f"target {at} has {tokens.lengths[at]} tokens and needs one position more than that, "
             f"but there are {joiner.max_tokens + 1}"
         )
-    return frames, tokens
+    return tokens
 
 
 def _check_options(
@@ -189,7 +201,10 @@ def _arc_rules(
 
 def _window_width(asked: int, kind: str, frames: Array, counts: Array, max_tokens: float) -> int:
     check_whole(asked, "prune_width", 2)
-    needed = least_width(frames, counts) if kind == "regular" else 0
+    # The width is an array's shape, so it cannot depend on values that are on a GPU.
+    needed = (
+        least_width(frames, counts) if kind == "regular" and not any_on_gpu(frames, counts) else 0
+    )
     return int(min(max(asked, needed), max_tokens + 1))
 
 

@@ -12,14 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array
-from arcloom.devices import beside
+from arcloom.devices import arrays_like
 from arcloom.errors import ArcloomError
-from arcloom.graph.targets import Targets
 from arcloom.losses.transducer_batch import TransducerLoss, transducer_loss
 from arcloom.score.additive_joiner import AdditiveJoiner
 from arcloom.score.emissions import as_floats
 from arcloom.score.joiners import StoredJoiner, with_batch_axis
-from arcloom.score.origins import sum_by_origin
 
 
 def rnnt(
@@ -104,7 +102,8 @@ def additive_rnnt(
         encoder_logits: [batch, frames, columns].
         predictor_logits: [batch, tokens + 1, columns].
         prune_width: Also return `ranges` of this many positions a frame. They are made wider if a
-            target would not otherwise fit, and are no wider than `predictor_logits`.
+            target would not otherwise fit, unless a length is on the GPU. They are no wider than
+            `predictor_logits`.
     """
     encoder = as_floats(encoder_logits, "encoder_logits", anywhere=True)
     batched = encoder.ndim != 2
@@ -183,14 +182,17 @@ def factorized_rnnt(
         )
     joiner = AdditiveJoiner(inputs, batched, "acoustic_logits", name, blank, "blank_logits")
 
-    def predictor_term(tokens: Targets, scales: Array, gradients: dict[str, Array]) -> Array:
-        owners = tokens.owners()
-        places = owners, np.arange(len(owners)) - tokens.offsets[owners], tokens.tokens
-        entries = tuple(beside(vocabulary, indices) for indices in places)
+    def predictor_term(
+        padded: tuple[Array, Array], scales: Array, gradients: dict[str, Array]
+    ) -> Array:
+        (tokens, within), arrays = padded, arrays_like(scales)
+        entries = arrays.arange(len(tokens))[:, None], arrays.arange(tokens.shape[1]), tokens
+        shares = within * scales[:, None]
         if gradients:
-            gradients[name][entries] -= vocabulary_weight * scales[entries[0]]
-        log_probs = np.where(scales[entries[0]] > 0, vocabulary[entries], 0)
-        return -vocabulary_weight * sum_by_origin(log_probs, owners, len(scales))
+            gradients[name][entries] -= vocabulary_weight * shares
+        log_probs = np.where(shares > 0, vocabulary[entries], 0).astype(np.float64)
+        totals: Array = log_probs.sum(axis=1)
+        return -vocabulary_weight * totals
 
     term = predictor_term if vocabulary_weight else None
     result = transducer_loss(joiner, targets, lengths, target_lengths, None, None, term, **options)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from arcloom import devices
 from arcloom.arrays import Array
 from arcloom.checks import check_numbers, check_type
-from arcloom.devices import on_host
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
@@ -22,12 +22,14 @@ from arcloom.graph.transcripts import (
     with_insertions,
     with_star_costs,
 )
-from arcloom.losses.terms import TokenTerm
+from arcloom.losses.terms import Term, TokenTerm, read_targets
 from arcloom.losses.weak_arguments import (
     Alternative,
+    Alternatives,
     compiled_targets,
     confidence_of_each,
     listed_alternatives,
+    starts_of_words,
 )
 from arcloom.losses.weak_batch import BypassLoss, transcript_loss
 from arcloom.score.emissions import as_emissions, column_index
@@ -80,21 +82,37 @@ def bypass(
     """
     emissions, rules = as_emissions(log_probs, lengths), rules or BypassRules()
     compiled, column = compiled_targets(targets, emissions, blank)
-    width = emissions.num_columns
-    if compiled is None:
-        targets, confidences = on_host(targets), on_host(confidences)
-        tokens = checked_targets(targets, target_lengths, emissions.size, width, column)
-        listed = alternatives if emissions.batched or alternatives is None else [alternatives]
+    check_type(rules, "rules", BypassRules)
+    width, spelling = emissions.num_columns, None if topology is None else as_topology(topology)
+
+    def term_of(graphs: GraphBatch) -> TokenTerm:
+        looped = _with_loops(graphs, rules, width, column, blanks=topology is None)
+        return TokenTerm(looped, column, spelling)
+
+    if compiled is not None:
+        if confidences is not None or alternatives is not None:
+            raise ArcloomError("compiled graphs already hold their confidences; give none")
+        numerator: Term = term_of(compiled[0])
+        return transcript_loss(numerator, (column, spelling), compiled[1], emissions, **options)
+    tokens = read_targets(emissions, (targets, target_lengths, confidences), width, column)
+    listed = alternatives if emissions.batched or alternatives is None else [alternatives]
+    others = listed_alternatives(listed, emissions.size, width, column)
+
+    def on_host(tokens: Targets) -> Term:
         values = confidence_of_each(confidences, targets, tokens)
-        graphs = _skipping_graphs(tokens, values, listed, rules, width, column)
-        sizes = tokens.lengths
-    elif confidences is None and alternatives is None:
-        graphs, sizes = compiled
+        return term_of(_skipping_graphs(tokens, values, others, rules))
+
+    if isinstance(tokens, Targets):
+        numerator = on_host(tokens)
     else:
-        raise ArcloomError("compiled graphs already hold their confidences; give none")
-    graphs = _with_loops(graphs, rules, width, column, blanks=topology is None)
-    numerator = TokenTerm(graphs, column, None if topology is None else as_topology(topology))
-    return transcript_loss(numerator, sizes, emissions, **options)
+        from arcloom.losses.device_terms import skipping, spelled
+
+        loops = [(column, rules.blank_bypass_cost)] * (topology is None)
+        if rules.insertion_cost is not None:
+            loops += [(other, rules.insertion_cost) for other in range(width) if other != column]
+        shape = skipping(tokens, confidences, others, rules, loops)
+        numerator = spelled(tokens, on_host, shape, column, spelling, width)
+    return transcript_loss(numerator, (column, spelling), tokens.lengths, emissions, **options)
 
 
 def bypass_graph(
@@ -113,7 +131,9 @@ def bypass_graph(
     rules, blank = rules or BypassRules(), column_index(blank, num_columns)
     tokens = checked_targets(target, None, 1, num_columns, blank)
     values = confidence_of_each(confidences, target, tokens)
-    graphs = _skipping_graphs(tokens, values, [alternatives], rules, num_columns, blank)
+    check_type(rules, "rules", BypassRules)
+    others = listed_alternatives([alternatives], 1, num_columns, blank)
+    graphs = _skipping_graphs(tokens, values, others, rules)
     graph = _with_loops(graphs, rules, num_columns, blank, blanks=True).graph(0)
     return graph.with_metadata(num_columns=num_columns, blank=blank)
 
@@ -149,37 +169,42 @@ def otc(
         raise ArcloomError("OTC needs a topology")
     emissions = as_emissions(log_probs, lengths)
     compiled, column = compiled_targets(targets, emissions, blank)
-    if compiled is None:
-        tokens = checked_targets(
-            targets, target_lengths, emissions.size, emissions.num_columns, column
+    width, spelling = emissions.num_columns, as_topology(topology)
+
+    def term_of(graphs: GraphBatch) -> TokenTerm:
+        return TokenTerm(with_star_costs(graphs, bypass_cost, self_loop_cost), column, spelling)
+
+    if compiled is not None:
+        numerator: Term = term_of(compiled[0])
+        return transcript_loss(numerator, (column, spelling), compiled[1], emissions, **options)
+    tokens = read_targets(emissions, (targets, target_lengths, word_starts), width, column)
+    starts = starts_of_words(word_starts, width)
+
+    def on_host(tokens: Targets) -> Term:
+        shape = Transcripts(
+            tokens, None if starts is None else devices.on_host(starts)[tokens.tokens]
         )
-        starts = None if word_starts is None else np.asarray(on_host(word_starts), bool)
-        if starts is not None and starts.shape != (emissions.num_columns,):
-            raise ArcloomError(f"word_starts must have one entry a column, not {starts.shape}")
-        shape = Transcripts(tokens, None if starts is None else starts[tokens.tokens])
-        stars = shape.stars(emissions.num_columns + 1)
-        graphs, sizes = shape.graphs(shape.kept(), stars), tokens.lengths
+        return term_of(shape.graphs(shape.kept(), shape.stars(width + 1)))
+
+    if isinstance(tokens, Targets):
+        numerator = on_host(tokens)
     else:
-        graphs, sizes = compiled
-    graphs = with_star_costs(graphs, bypass_cost, self_loop_cost)
-    numerator = TokenTerm(graphs, column, as_topology(topology))
-    return transcript_loss(numerator, sizes, emissions, **options)
+        from arcloom.losses.device_terms import spelled, starred
+
+        shape = starred(width, bypass_cost, self_loop_cost, starts)
+        numerator = spelled(tokens, on_host, shape, column, spelling, width)
+    return transcript_loss(numerator, (column, spelling), tokens.lengths, emissions, **options)
 
 
 def _skipping_graphs(
-    tokens: Targets,
-    confidences: Array,
-    alternatives: Sequence[Sequence[Alternative]] | None,
-    rules: BypassRules,
-    num_columns: int,
-    blank: int,
+    tokens: Targets, confidences: Array, others: Alternatives, rules: BypassRules
 ) -> GraphBatch:
-    check_type(rules, "rules", BypassRules)
     shape = Transcripts(tokens)
     parts = [shape.kept(), shape.skips(confidences, rules)]
-    if alternatives is not None:
-        places, others, likely = listed_alternatives(alternatives, tokens, num_columns, blank)
-        parts.append(shape.alternatives(places, others, confidences[places] - likely))
+    if len(others.tokens):
+        places = others.places_in(tokens)
+        shortfalls = confidences[places] - others.confidences
+        parts.append(shape.alternatives(places, others.tokens, shortfalls))
     if rules.insertion_cost is not None:
         parts.append(shape.stars(0))  # They mark where insertions go.
     return shape.graphs(*parts)

@@ -1,11 +1,12 @@
 """Reading the targets, confidences and alternatives that callers give the weak losses."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arcloom.arrays import Array, as_int32, concatenated_ranges, offsets_of
+from arcloom.devices import gpu, on_gpu, on_host
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
@@ -15,6 +16,27 @@ from arcloom.graph.transcripts import DEFAULT_CONFIDENCE, check_confidences
 from arcloom.score.emissions import Emissions, as_floats, column_index
 
 Alternative = tuple[int, int, float]  # Position, token and confidence.
+
+_OUTSIDE = "an alternative's position lies outside its target"
+
+
+class Alternatives(NamedTuple):
+    """A batch's alternatives, by utterance."""
+
+    owners: Array
+    positions: Array
+    tokens: Array
+    confidences: Array
+
+    def places_in(self, targets: Targets) -> Array:
+        """Return the place of each among all of the targets' tokens."""
+        if (self.positions >= targets.lengths[self.owners]).any():
+            raise ArcloomError(_OUTSIDE)
+        places: Array = targets.offsets[self.owners] + self.positions
+        return places
+
+
+_NO_ALTERNATIVES = Alternatives._make(np.empty((4, 0), np.int64))
 
 
 def compiled_targets(
@@ -42,6 +64,7 @@ def compiled_targets(
 
 def confidence_of_each(confidences: Any, targets: Any, tokens: Targets) -> Array:
     """Return the confidence of each token, from values laid out as `targets` are."""
+    confidences, targets = on_host(confidences), on_host(targets)
     if confidences is None or np.isscalar(confidences) or getattr(confidences, "ndim", 1) == 0:
         values = np.full(
             len(tokens.tokens), DEFAULT_CONFIDENCE if confidences is None else confidences
@@ -68,17 +91,30 @@ def confidence_of_each(confidences: Any, targets: Any, tokens: Targets) -> Array
 
 
 def listed_alternatives(
-    listed: Sequence[Sequence[Alternative]], tokens: Targets, num_columns: int, blank: int
-) -> tuple[Array, Array, Array]:
-    """Return each alternative's place among all tokens, its own token and its confidence."""
+    listed: Sequence[Sequence[Alternative]] | None, size: int, num_columns: int, blank: int
+) -> Alternatives:
+    """Read the alternatives of `size` utterances, and check all but the positions' upper bounds."""
+    if listed is None:
+        return _NO_ALTERNATIVES
     entries = [entry for utterance in listed for entry in utterance]
-    if len(listed) != len(tokens.lengths) or any(np.shape(entry) != (3,) for entry in entries):
+    if len(listed) != size or any(np.shape(entry) != (3,) for entry in entries):
         raise ArcloomError("alternatives must list (position, token, confidence) for each target")
     positions, others = (as_int32([entry[n] for entry in entries], "alternatives") for n in (0, 1))
     found = Targets(others, offsets_of([len(utterance) for utterance in listed]))
     found.check(num_columns, blank)
-    if ((positions < 0) | (positions >= tokens.lengths[found.owners()])).any():
-        raise ArcloomError("an alternative's position lies outside its target")
+    if (positions < 0).any():
+        raise ArcloomError(_OUTSIDE)
     confidences = as_floats([entry[2] for entry in entries], "confidences")
     check_confidences(confidences)
-    return tokens.offsets[found.owners()] + positions, others, confidences
+    return Alternatives(found.owners(), positions, others, confidences)
+
+
+def starts_of_words(word_starts: Any, num_columns: int) -> Array | None:
+    """Return whether each column starts a word, on whichever device that was given."""
+    if word_starts is None:
+        return None
+    given = gpu().adopt(word_starts, "word_starts") if on_gpu(word_starts) else word_starts
+    starts: Array = given.astype(bool) if on_gpu(given) else np.asarray(given, bool)
+    if starts.shape != (num_columns,):
+        raise ArcloomError(f"word_starts must have one entry a column, not {starts.shape}")
+    return starts

@@ -1,15 +1,16 @@
 """What the losses on transcript graphs share: scoring a batch, and reporting its best paths."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from arcloom.arrays import Array
 from arcloom.graph import transcripts
 from arcloom.graph.batch import GraphBatch
+from arcloom.graph.topology import Topology
 from arcloom.losses.result import Loss, UndefinedLossError
-from arcloom.losses.terms import TokenTerm
+from arcloom.losses.terms import DeviceTerm, Term, TokenTerm
 from arcloom.losses.transcripts import token_graph_loss
 from arcloom.score.emissions import Emissions
 from arcloom.score.token_graphs import Path, best_token_paths
@@ -66,7 +67,8 @@ class BypassLoss(Loss):
 
 
 def transcript_loss(
-    numerator: TokenTerm,
+    numerator: Term,
+    spelling: tuple[int, Topology | None],
     sizes: Array,
     emissions: Emissions,
     /,
@@ -77,11 +79,14 @@ def transcript_loss(
     """Score each utterance's graph, whose transcript has `sizes[utterance]` units."""
     alignments = None
     if alignment:
-        graphs, blank, topology = numerator
-        paths = best_token_paths(graphs, emissions, blank, topology, options.get("threads", 1))
+        # The paths are for the host, which so waits anyway.
+        emissions = emissions._replace(lengths=emissions.checked_lengths())
+        numerator = numerator.on_host() if isinstance(numerator, DeviceTerm) else numerator
+        graphs = cast(TokenTerm, numerator).graphs
+        paths = best_token_paths(graphs, emissions, *spelling, options.get("threads", 1))
         alignments = [path and _steps_of(graphs, path, emissions.num_columns) for path in paths]
     try:
-        result = token_graph_loss(numerator, sizes, emissions, **options)
+        result = token_graph_loss(numerator, spelling, sizes, emissions, **options)
     except UndefinedLossError as error:
         error.result = BypassLoss(**vars(error.result), alignments=alignments)
         raise

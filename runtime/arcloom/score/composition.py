@@ -31,7 +31,7 @@ class Product(NamedTuple):
     right_states: Array
 
 
-class _Index(NamedTuple):
+class ArcIndex(NamedTuple):
     """Arcs sorted by source and then by the label to match."""
 
     first_arcs: Array
@@ -39,17 +39,14 @@ class _Index(NamedTuple):
     labels: Array
 
 
-_LEFT_SIDES: weakref.WeakKeyDictionary[Graph, tuple[GraphBatch, _Index]] = (
+_LEFT_SIDES: weakref.WeakKeyDictionary[Graph, tuple[GraphBatch, ArcIndex]] = (
     weakref.WeakKeyDictionary()
 )
 
 
 def compose_each(left: Graph, right: GraphBatch, left_costs: Array | None = None) -> Product:
     """Compose `left`, whose index is remembered, with each graph. Dead ends are kept."""
-    if left not in _LEFT_SIDES:
-        batch = GraphBatch.of([left])
-        _LEFT_SIDES[left] = batch, _index(batch, batch.arcs.output_labels)
-    batch, left_index = _LEFT_SIDES[left]
+    batch, left_index = as_left_side(left)
     if left_costs is not None:
         batch = batch.with_costs(left_costs)
     right_index = _index(right, right.arcs.input_labels)
@@ -63,15 +60,23 @@ def compose_each(left: Graph, right: GraphBatch, left_costs: Array | None = None
     return Product(graphs, arcs[0], arcs[1], states[_LEFT], states[_RIGHT])
 
 
-def _index(graphs: GraphBatch, labels: Array) -> _Index:
+def as_left_side(graph: Graph) -> tuple[GraphBatch, ArcIndex]:
+    """Return a graph as a batch, and the index of its output labels, which is made once."""
+    if graph not in _LEFT_SIDES:
+        batch = GraphBatch.of([graph])
+        _LEFT_SIDES[graph] = batch, _index(batch, batch.arcs.output_labels)
+    return _LEFT_SIDES[graph]
+
+
+def _index(graphs: GraphBatch, labels: Array) -> ArcIndex:
     sources = graphs.arcs.sources + graphs.state_offsets[graphs.arc_owners()]
     order = np.argsort(sources << 31 | labels, kind="stable")
     first_arcs = offsets_of(np.bincount(sources, minlength=len(graphs.final_costs)))
-    return _Index(read_only(first_arcs), read_only(order), read_only(labels[order]))
+    return ArcIndex(read_only(first_arcs), read_only(order), read_only(labels[order]))
 
 
 @helper
-def _first_from(labels: Array, low: int, high: int, label: int) -> int:
+def first_from(labels: Array, low: int, high: int, label: int) -> int:
     """Return the first place from `low` to `high` with this label or a higher one."""
     while low < high:
         middle = (low + high) >> 1
@@ -105,7 +110,7 @@ def _find_or_add(table: Array, states: Array, count: int, key: tuple[int, int, i
 
 @kernel
 def _compose(
-    left: GraphBatch, lefts: _Index, right: GraphBatch, rights: _Index, table: Array, room: Room
+    left: GraphBatch, lefts: ArcIndex, right: GraphBatch, rights: ArcIndex, table: Array, room: Room
 ) -> bool:
     states, num_arcs, num_states = room.states, wide(0), wide(0)
     for graph in range(len(right.starts)):
@@ -124,7 +129,7 @@ def _compose(
             j, right_end = rights.first_arcs[on_right], rights.first_arcs[on_right + 1]
             blocks = i < left_end and lefts.labels[i] == 0
             if states[_BLOCKED, source]:
-                i = _first_from(lefts.labels, i, left_end, 1)
+                i = first_from(lefts.labels, i, left_end, 1)
             # Merge the two lists, leaping over labels that the other lacks. `partner` runs over
             # the right's arcs that match arc i on the left.
             partner = -1
@@ -137,10 +142,10 @@ def _compose(
                 elif i == left_end or j == right_end:
                     break
                 elif lefts.labels[i] < rights.labels[j]:
-                    i = _first_from(lefts.labels, i, left_end, rights.labels[j])
+                    i = first_from(lefts.labels, i, left_end, rights.labels[j])
                     continue
                 elif lefts.labels[i] > rights.labels[j]:
-                    j = _first_from(rights.labels, j, right_end, lefts.labels[i])
+                    j = first_from(rights.labels, j, right_end, lefts.labels[i])
                     continue
                 else:
                     partner = max(partner, j)

@@ -8,9 +8,7 @@ import numpy as np
 from arcloom.arrays import Array
 from arcloom.cuda.ctc import LANES, Chains, add_chain_posteriors, sweep_chains
 from arcloom.cuda.memory import cupy
-from arcloom.cuda.targets import Transcripts
-from arcloom.cuda.vectors import vector_room
-from arcloom.score import device_trellis
+from arcloom.cuda.vectors import fits_shared, shared_room
 from arcloom.score.device_targets import DeviceTargets
 from arcloom.score.emissions import Emissions
 
@@ -21,13 +19,9 @@ def score_sequences(
     """Return each target's cost, and add `scales` times its gradient to rows if given."""
     longest, columns, width = emissions.shape[-2], emissions.num_columns, targets.most_tokens + 1
     backward, costs = gradient is not None, cupy.empty(emissions.size, np.float64)
-    step, table = 1 if emissions.frame_step > 1 else longest, 4 * width * longest * backward
-    sizes = np.full(emissions.size, 8 * table)
-    for group in device_trellis.groups_within(sizes, device_trellis.TABLE_BYTES):
-        size, first_row, batch = group.stop - group.start, group.start * step, targets.batch
-        if size < emissions.size:
-            batch = Transcripts(batch.tokens, *(values[group] for values in batch[1:]))
-        shared_bytes, places = vector_room(4 * width, size << backward)
+    step, table = emissions.utterance_step, 4 * longest * backward
+    for group, batch, positions in targets.groups(8 * table):
+        size, first_row = group.stop - group.start, group.start * step
         chains = Chains(
             rows=emissions.rows[first_row:],
             utterance_step=step * columns,
@@ -35,13 +29,12 @@ def score_sequences(
             blank=blank,
             size=size,
             longest=longest,
-            width=width,
             costs=costs[group],
-            tables=cupy.empty(size * table, np.float64),
-            vectors=cupy.empty(places, np.float64),
+            tables=cupy.empty(positions * table, np.float64),
+            vectors=cupy.empty(0 if fits_shared(4 * width) else 8 * positions, np.float64),
             backward=backward,
         )
-        sweep_chains(size << backward, width, chains, batch, shared_bytes=shared_bytes)
+        sweep_chains(size << backward, width, chains, batch, shared_bytes=shared_room(4, 4 * width))
         if gradient is not None:
             arguments = chains, batch, scales[group], gradient[first_row:]
             add_chain_posteriors.over(size * longest * LANES, *arguments)
@@ -66,3 +59,18 @@ def with_star(emissions: Emissions, blank: int) -> tuple[Emissions, Callable[[Ar
         return rows
 
     return emissions._replace(rows=cupy.concatenate([emissions.rows, stars], axis=1)), pull_back
+
+
+def score_with_star(
+    score: Callable[[Emissions, Array | None], Array],
+    emissions: Emissions,
+    blank: int,
+    gradient: Array | None,
+) -> Array:
+    """Return the costs that `score` finds, given `with_star` and any rows for its gradient."""
+    starred, pull_back = with_star(emissions, blank)
+    rows = None if gradient is None else starred.zeros()
+    costs = score(starred, rows)
+    if gradient is not None and rows is not None:
+        gradient += pull_back(rows)
+    return costs

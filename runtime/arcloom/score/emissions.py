@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array, read_only
-from arcloom.devices import cpu_only, gpu, on_gpu
+from arcloom.devices import any_on_gpu, cpu_only, gpu, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.targets import as_lengths
 from arcloom.threads import check_threads, map_in_threads
@@ -19,7 +19,8 @@ class Emissions(NamedTuple):
     So batch-major and time-major arrays, and overlapping windows, are all read in place.
 
     Attributes:
-        rows: Log-probabilities, [rows, columns], float32 or float64. They alone may be on a GPU.
+        rows: Log-probabilities, [rows, columns], float32 or float64. They may be on a GPU.
+        lengths: These may then be there too, unchecked: one that is out of bounds costs NaN.
         shape: That of the caller's array.
     """
 
@@ -40,6 +41,20 @@ class Emissions(NamedTuple):
     @property
     def batched(self) -> bool:
         return len(self.shape) == 3
+
+    @property
+    def utterance_step(self) -> int:
+        """The rows from one utterance's first frame to the next one's, in the caller's array."""
+        return 1 if self.frame_step > 1 else self.shape[-2]
+
+    @property
+    def longest(self) -> Array:
+        """The most frames that each utterance may have, as far as the host knows."""
+        return np.full(self.size, self.shape[-2]) if on_gpu(self.lengths) else self.lengths
+
+    def checked_lengths(self) -> Array:
+        """Return the lengths on the host, waiting for them and checking them if need be."""
+        return as_lengths(self.lengths, "lengths", self.size, self.longest)
 
     def frames_of(self, utterance: int, rows: Array | None = None) -> Array:
         """Return a view of one utterance in the scores, or in other `rows` laid out alike."""
@@ -108,7 +123,12 @@ def as_emissions(log_probs: ArrayLike, lengths: ArrayLike | None = None) -> Emis
         )
     scores = given if given.ndim == 3 else given[None]
     batch, frames, columns = scores.shape
-    counts = as_lengths(lengths, "lengths", batch, frames)
+    if on_gpu(given) and any_on_gpu(lengths):
+        from arcloom.score.device_targets import lengths_anywhere
+
+        counts = lengths_anywhere(lengths, "lengths", batch, frames)
+    else:
+        counts = as_lengths(lengths, "lengths", batch, frames)
     if not scores.flags.c_contiguous and scores.swapaxes(0, 1).flags.c_contiguous:
         scores, first_rows, frame_step = scores.swapaxes(0, 1), np.arange(batch), batch
     else:

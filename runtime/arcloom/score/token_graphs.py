@@ -117,19 +117,16 @@ def _by_trellis(
     threads: int,
 ) -> Array:
     frames = in_frames(graphs, blank, topology)[0]
-    if not _reads_star(graphs, emissions):
-        return run_trellis(
-            frames, emissions, scales=scales, gradient=gradient, threads=threads
-        ).costs
-    if on_gpu(emissions.rows):
-        from arcloom.score.device_tokens import with_star
 
-        starred, pull_back = with_star(emissions, blank)
-        rows = None if gradient is None else starred.zeros()
-        costs = run_trellis(frames, starred, scales=scales, gradient=rows).costs
-        if gradient is not None and rows is not None:
-            gradient += pull_back(rows)
-        return costs
+    def score(scores: Emissions, rows: Array | None) -> Array:
+        return run_trellis(frames, scores, scales=scales, gradient=rows, threads=threads).costs
+
+    if not _reads_star(graphs, emissions):
+        return score(emissions, gradient)
+    if on_gpu(emissions.rows):
+        from arcloom.score.device_tokens import score_with_star
+
+        return score_with_star(score, emissions, blank, gradient)
     starred = _with_star(emissions, blank)
     posteriors = None if gradient is None else starred.zeros(threads)
     costs = run_trellis(

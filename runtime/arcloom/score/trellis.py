@@ -121,7 +121,14 @@ def run_trellis(
         totals, arcs = arrangements.device.run(
             emissions.rows,
             emissions.frame_step,
-            DeviceJobs(which, emissions.first_rows, emissions.lengths, arcs_at, states_at),
+            DeviceJobs(
+                which,
+                emissions.first_rows,
+                emissions.longest,
+                arcs_at,
+                states_at,
+                emissions.lengths,
+            ),
             Wanted(tropical, scales, gradient, (counts, ends) if arc_counts else None, paths),
             costs,
             final_costs,

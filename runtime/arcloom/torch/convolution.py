@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arcloom.devices import on_host, working_on
+from arcloom.devices import working_on
 from arcloom.graph.graph import Graph
 from arcloom.losses import convolution
 from arcloom.torch.bridge import (
@@ -29,7 +29,7 @@ def graph_convolution(
     """Return `layer.forward`, differentiable for `inputs` and `weights`."""
     check_devices(inputs, [weights] if getattr(weights, "requires_grad", False) else [])  # type: ignore[list-item]
     with working_on(inputs):
-        outputs: Tensor = _Convolve.apply(layer, on_host(as_array(lengths)), inputs, weights)  # type: ignore[no-untyped-call]
+        outputs: Tensor = _Convolve.apply(layer, as_array(lengths), inputs, weights)  # type: ignore[no-untyped-call]
     return outputs
 
 
