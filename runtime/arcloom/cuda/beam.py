@@ -52,8 +52,9 @@ JOB_SIZE = 4
 def search_batch(graph: Graph, options: Options, space: Space, batch: Utterances) -> None:
     """Search every job, and report on each."""
     cells = cuda.shared.array(NUM_CELLS, np.uint32)
-    one_cell = cuda.shared.array(1, np.int64)
-    shared = Shared(cells, one_cell, cuda.shared.array(HISTOGRAM_SIZE, np.uint32))
+    best_cell = cuda.shared.array(1, np.int32)
+    wide_cell = cuda.shared.array(1, np.int64)
+    shared = Shared(cells, best_cell, wide_cell, cuda.shared.array(HISTOGRAM_SIZE, np.uint32))
     while True:
         job = 0
         if thread() == 0:

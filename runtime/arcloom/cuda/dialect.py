@@ -70,6 +70,7 @@ def atomic_add(array: Any, index: int, value: Any) -> Any:
 
 @helper
 def atomic_min(array: Any, index: int, value: Any) -> Any:
+    """Keep unsigned values below 2³¹: numba-cuda-mlir compares them as signed."""
     return cuda.atomic.min(array, index, value)
 
 

@@ -44,7 +44,7 @@ LINK_WORDS = 5
 # The counters of a whole launch.
 NEXT_JOB, OUTPUT_SIZE = range(2)
 # The cells in which a block's threads add things up.
-COUNT, BEST, QUEUED, IN_BEAM, IN_WIDTH, NUM_CELLS = range(6)
+COUNT, QUEUED, IN_BEAM, IN_WIDTH, NUM_CELLS = range(5)
 
 # A histogram has a bin for each value of a byte, then the total of each group of bins.
 GROUP = 16
@@ -162,9 +162,10 @@ class Frame(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """A block's shared memory. `wide` is one int64 cell."""
+    """A block's shared memory. `best` is one int32 cell, for a cost; `wide` is one int64 cell."""
 
     cells: Any
+    best: Any
     wide: Any
     histogram: Any
 
@@ -197,35 +198,35 @@ def record_at(graph: Graph, address: int) -> tuple[Any, int]:
 
 @helper
 def start_counting(shared: Shared, count: int, best: Cost) -> None:
-    """Set `COUNT` and `BEST`, clear the other cells, and pass a barrier."""
-    cells = shared.cells
+    """Set `COUNT` and the best cost, clear the other cells, and pass a barrier."""
+    cells, best_cell = shared.cells, shared.best
     if thread() == 0:
-        cells[COUNT], cells[BEST] = count, _ordered(best)
+        cells[COUNT], best_cell[0] = count, _ordered(bits_of(best))
         cells[QUEUED] = cells[IN_BEAM] = cells[IN_WIDTH] = 0
     barrier()
 
 
 @helper
 def offer_best(shared: Shared, cost: Cost, known: Cost) -> None:
-    """Lower `BEST`, which is at most `known`."""
+    """Lower the best cost, which is at most `known`."""
     if cost < known:
-        atomic_min(shared.cells, BEST, _ordered(cost))
+        atomic_min(shared.best, 0, _ordered(bits_of(cost)))
 
 
 @helper
 def totals(shared: Shared, first: int, second: int) -> tuple[int, int, int, Cost]:
-    """Wait for the block, and return `COUNT`, two other cells and `BEST`, the same to all."""
+    """Wait for the block, and return to all the same `COUNT`, two other cells and best cost."""
     cells = shared.cells
     barrier()
     count, one, other = wide(cells[COUNT]), wide(cells[first]), wide(cells[second])
-    best = cells[BEST]
+    best = shared.best[0]
     barrier()
-    return count, one, other, float_of(best ^ (2**31 if best >> 31 else 2**32 - 1))
+    return count, one, other, float_of(_ordered(best))
 
 
 @helper
 def counted(shared: Shared) -> tuple[int, Cost]:
-    """Wait for the block, and return `COUNT` and `BEST`."""
+    """Wait for the block, and return `COUNT` and the best cost."""
     count, _, _, best = totals(shared, COUNT, COUNT)
     return count, best
 
@@ -243,7 +244,7 @@ def from_first_thread(shared: Shared, value: int) -> int:
 
 
 @helper
-def _ordered(cost: Cost) -> np.uint32:
-    """Return bits that are ordered as floats of either sign are: atomic minima take integers."""
-    bits = bits_of(cost)
-    return np.uint32(bits ^ (2**32 - 1 if bits >> 31 else 2**31))
+def _ordered(bits: Any) -> np.int32:
+    """Turn a float's bits into an integer in the same order, for atomic minima; or back again."""
+    signed = np.int32(bits)
+    return np.int32(signed ^ (2**31 - 1 if signed < 0 else 0))
