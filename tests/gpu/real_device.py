@@ -26,6 +26,8 @@ DEVICE = types.SimpleNamespace(
     get=get,
     no_waits=no_waits,
     tensors=lambda: contextlib.nullcontext("cuda"),
-    forbid_shared_vectors=lambda _: None,  # The limit is compiled in; `test_large.py` passes it.
+    # These two limits are compiled in; `test_large.py` passes them.
+    forbid_shared_vectors=lambda _: None,
+    split_sums=lambda _: None,
     scale=20,
 )

@@ -13,7 +13,6 @@ import numpy as np
 
 import arcloom
 from arcloom import ArcloomError
-from arcloom.cuda import trellis_layout
 from arcloom.cuda.launch import Kernel
 from arcloom.devices import on_gpu
 from arcloom.score import device_trellis
@@ -30,7 +29,7 @@ FUNCTIONS = {
 }
 # How the names of arguments end.
 SCORES = ("log_probs", "logits", "inputs", "output_gradient", "batch")
-OTHERS = ("targets", "lengths", "confidences", "weights", "ranges", "lm_costs", "token_ids")
+OTHERS = ("targets", "lengths", "confidences", "weights", "ranges", "lm_costs", "_ids", "_starts")
 PADDING = 99
 
 
@@ -39,17 +38,14 @@ def cramp(gpu, monkeypatch):
     monkeypatch.setattr(device, "FIRST_SIZES", {False: least, True: least})
     monkeypatch.setattr(device_align, "SEGMENT", 2)
     monkeypatch.setattr(device_trellis, "TABLE_BYTES", 1)
-    monkeypatch.setattr(trellis_layout, "MOST_TERMS", 2)
     gpu.forbid_shared_vectors(monkeypatch)
+    gpu.split_sums(monkeypatch)
 
 
 def may_wait(name, given):
-    """Tell whether docs/gpu.md lets a call make the host wait."""
-    if name.startswith(("decode", "lattice", "align", "viterbi_path", "_cost")):
-        return True
-    if given.get("alignment") or given.get("scores"):
-        return True
-    return any(on_gpu(value) for key, value in given.items() if key.endswith(OTHERS))
+    """Only a call that brings paths or scores to the host may make it wait."""
+    has_path = name.startswith(("decode", "lattice", "align", "viterbi_path"))
+    return has_path or given.get("alignment") or given.get("scores")
 
 
 class Rerouting:
@@ -113,6 +109,8 @@ class Rerouting:
             for name, value in given.items():
                 if name == "batch" and isinstance(value, list | type(iter([]))):
                     given[name] = [self._moved(utterance) for utterance in value]
+                elif name == "targets" and "pieces" in function.__name__:
+                    continue  # These are text.
                 elif name.endswith(self.moving):
                     given[name] = self._moved(value)
                 elif name != "options":

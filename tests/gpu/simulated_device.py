@@ -6,7 +6,15 @@ import types
 import numpy as np
 import pytest
 
-from arcloom.cuda import align_path, ctc, transducer, trellis_kernels, vectors
+from arcloom.cuda import (
+    align_path,
+    arranging,
+    ctc,
+    transducer,
+    trellis_kernels,
+    trellis_layout,
+    vectors,
+)
 from arcloom.cuda.launch import Kernel
 from arcloom.search import device
 from gpu import simulator, stand_in_cupy
@@ -42,6 +50,11 @@ def tensors():
         yield "cpu"
 
 
+def split_sums(monkeypatch):
+    for module in (arranging, trellis_layout):
+        monkeypatch.setattr(module, "MOST_TERMS", 2)
+
+
 def forbid_shared_vectors(monkeypatch):
     for module in (align_path, ctc, transducer, trellis_kernels, vectors):
         monkeypatch.setattr(module, "SHARED_PLACES", 0)
@@ -56,6 +69,7 @@ def simulate(monkeypatch):
         put=lambda values: stand_in_cupy.asarray(np.asarray(values)),
         get=get,
         forbid_shared_vectors=forbid_shared_vectors,
+        split_sums=split_sums,
         tensors=tensors,
         no_waits=no_waits,
         scale=1,

@@ -127,11 +127,11 @@ class _Launch:
         return vars(self)[name]
 
     def array(self, size, dtype):
-        arrays, line = threading.current_thread().block.shared, sys._getframe(1).f_lineno
-        if line not in arrays:
+        arrays, caller = threading.current_thread().block.shared, sys._getframe(1)
+        if (call := (caller.f_code, caller.f_lasti)) not in arrays:
             length = size or self.shared_bytes // np.dtype(dtype).itemsize
-            arrays[line] = Memory(stand_in_cupy.empty(length, dtype).values, self, "shared")
-        return arrays[line]
+            arrays[call] = Memory(stand_in_cupy.empty(length, dtype).values, self, "shared")
+        return arrays[call]
 
     def check_races(self, unordered, between):
         for one, other in itertools.permutations(unordered, 2):

@@ -37,18 +37,35 @@ def test_a_blank_that_arcs_read_has_its_penalty_within_a_narrow_beam(gpu, random
     decodes_alike(gpu, decoder, [random_scores(random, 5 * gpu.scale)])
 
 
-@pytest.mark.parametrize(("beam", "max_active", "min_active"), [(2, 0, 0), (50, 3, 0), (0, 0, 4)])
-def test_pruning_drops_what_the_cpu_drops(gpu, random, beam, max_active, min_active):
-    """The CPU keeps some successors that it met before the best, so it is a bound and no more."""
-    agreed = pruned = total = 0
-    for _ in range(3 * gpu.scale):
-        graph, scores = dense_graph(random, 30, 3), random_scores(random, 6)
-        decoder = Decoder(graph, beam=beam, max_active=max_active, min_active=min_active)
-        cost, exact = decoder.decode(gpu.put(scores)).cost, arcloom.viterbi_cost(graph, scores)
-        assert cost > exact - 1e-3
-        agreed += cost == pytest.approx(decoder.decode(scores).cost, abs=1e-3)
-        pruned, total = pruned + (cost > exact + 0.01), total + 1
-    assert pruned and agreed >= 0.65 * total
+def strictly_pruned(graph, scores, beam, max_active, min_active):
+    """Kaldi's cutoffs, as if each frame's best successor were always met first."""
+    sources, destinations, labels, _, arc_costs = graph.arcs
+    costs = np.where(np.arange(graph.num_states) == graph.start, 0, np.inf)
+    for row in scores:
+        ranked = np.sort(costs[costs < np.inf])
+        within, cutoff, width = (ranked <= ranked[0] + beam).sum(), ranked[0] + beam, beam
+        if len(ranked) <= min_active:
+            cutoff = width = np.inf
+        elif not min_active < within <= max_active:
+            cutoff = ranked[min(max(within, min_active + 1), max_active) - 1]
+            width = cutoff - ranked[0] + 0.5
+        totals = np.where(costs <= cutoff, costs, np.inf)[sources] + arc_costs - row[labels - 1]
+        costs = np.full(graph.num_states, np.inf)
+        np.minimum.at(costs, destinations, totals)
+        costs[costs > costs.min() + width] = np.inf
+    return costs.min()
+
+
+@pytest.mark.parametrize("limits", [(2, 999, 0), (50, 3, 0), (0, 999, 4), (2, 4, 2)], ids=str)
+def test_pruning_is_exact(gpu, random, limits):
+    """The CPU also keeps some successors that it met before the best, so it is no oracle here."""
+    options, pruned = dict(zip(("beam", "max_active", "min_active"), limits, strict=True)), 0
+    for _ in range(10 * gpu.scale):
+        graph, scores = dense_graph(random, 30, 3), random_scores(random, 10)
+        cost = Decoder(graph, **options).decode(gpu.put(scores)).cost
+        assert cost == pytest.approx(strictly_pruned(graph, scores, *limits), abs=1e-3)
+        pruned += cost > arcloom.viterbi_cost(graph, scores) + 0.01
+    assert pruned
 
 
 def test_ties_neither_defeat_max_active_nor_depend_on_thread_order(gpu):

@@ -144,11 +144,11 @@ def spoiled(value):
     ("call", "arguments"),
     [pytest.param(*case, id=name, marks=MARKS.get(name, ())) for name, case in CALLS.items()],
 )
-def test_spoiled_arguments(sized, call, arguments):
+def test_spoiled_arguments(call, arguments):
     call(**arguments)
     refused, crashes = 0, {}
     for key, value in arguments.items():
-        for wrong in list(spoiled(value))[:: sized(1, 2)]:
+        for wrong in spoiled(value):
             try:
                 call(**arguments | {key: wrong})
             except ArcloomError:

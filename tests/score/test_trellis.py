@@ -203,7 +203,9 @@ def test_a_graph_of_tokens_is_read_under_ctc():
         pytest.param({"lengths": [1]}, "need log_probs", marks=pytest.mark.cpu_only("no scores")),
     ],
 )
-def test_bad_input(arguments, message):
+def test_bad_input(device, arguments, message):
+    if device == "gpu" and message.startswith("lengths"):
+        message = "NaN"  # A cost is all that comes back, and looking would mean waiting.
     with pytest.raises(ArcloomError, match=message):
         arcloom.forward_cost(arcloom.topology_graph("exact", 3), **arguments)
 

@@ -297,6 +297,17 @@ def test_additive_equals_the_full_joiner(kind, scale, options):
         np.testing.assert_allclose(found.gradients[name], full.gradient.sum(axis), atol=1e-9)
 
 
+def test_additive_in_float32():
+    *terms, targets, lengths, blank = additive_batch(14)
+    single, double = (
+        losses.additive_rnnt(*(term.astype(kind) for term in terms), targets, lengths, blank=blank)
+        for kind in ("f4", "f8")
+    )
+    for name, gradient in single.gradients.items():
+        assert gradient.dtype == np.float32
+        np.testing.assert_allclose(gradient, double.gradients[name], atol=1e-5)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_pruned_loss_sums_the_paths_within_the_ranges(kind):
     encoder, predictor, targets, lengths, blank = additive_batch(11)
