@@ -39,7 +39,7 @@ class Shape(NamedTuple):
         """Return the graphs of one of `DeviceTargets.groups`."""
         kinds, details, costs = (np.array(field) for field in zip(*self.slots, strict=True))
         kinds, details, costs = memory.upload_all(kinds, details, costs.astype(np.float64))
-        starts = kinds[:0].view(np.int8) if self.word_starts is None else self.word_starts
+        starts = cupy.empty(0, np.int8) if self.word_starts is None else self.word_starts
         slots = transcripts.Slots(kinds, details, costs, len(kinds), starts, len(starts) > 0)
         if self.doubts is None:
             doubts = transcripts.Doubts(costs, 0, 0, kinds, kinds, kinds, kinds, costs, False)
