@@ -1,4 +1,4 @@
-"""The numerators of targets that are on a GPU, whose graphs are built there.
+"""The numerators of targets whose scores are on a GPU, and whose graphs are built there.
 
 `on_host` builds the same numerator from the same targets on the CPU.
 """
@@ -13,18 +13,19 @@ import numpy as np
 from arcloom.arrays import Array
 from arcloom.cuda import transcripts
 from arcloom.cuda.memory import cupy
-from arcloom.devices import beside, on_gpu
+from arcloom.devices import beside
 from arcloom.errors import ArcloomError
 from arcloom.graph.graph import Graph
 from arcloom.graph.targets import Targets
 from arcloom.graph.topology import Topology
-from arcloom.graph.transcripts import DEFAULT_CONFIDENCE, BypassRules, check_confidences
+from arcloom.graph.transcripts import BypassRules
 from arcloom.losses.terms import DeviceTerm, Term
+from arcloom.losses.weak_arguments import one_confidence
 from arcloom.score.device_products import Product, composition, score_products, spelling
 from arcloom.score.device_targets import DeviceTargets, Ragged
 from arcloom.score.device_tokens import score_with_star
 from arcloom.score.device_transcripts import Shape, Slot, with_doubts
-from arcloom.score.emissions import Emissions, as_floats
+from arcloom.score.emissions import Emissions
 from arcloom.score.graph_scores import Request
 
 OnHost = Callable[[Targets], Term]
@@ -58,7 +59,7 @@ def composed(
     """Score a graph's paths that write each target. If `counted`, its arcs' costs are "weights"."""
     product = composition(graph, costs, shape, counted)
     if product is None:
-        return on_host(targets.checked()[1])
+        return on_host(targets.read())
     return _term(targets, on_host, shape, product)
 
 
@@ -81,11 +82,7 @@ def skipping(
     loops: list[tuple[int, float]],
 ) -> Shape:
     """Return the shape of `bypass`, whose `loops` at every position are columns and their costs."""
-    confidences = DEFAULT_CONFIDENCE if confidences is None else confidences
-    if np.isscalar(confidences) or getattr(confidences, "ndim", 1) == 0:
-        value = as_floats(confidences, "confidences", anywhere=True)
-        if not on_gpu(value):
-            check_confidences(value[None])
+    if (value := one_confidence(confidences)) is not None:
         values = cupy.zeros(len(targets.batch.tokens), np.float64)
         given: Ragged | None = Ragged(values + beside(values, value), targets.widths)
     else:
@@ -115,4 +112,4 @@ def _term(
         costs, counts = score(emissions, request.gradient)
         return costs, {} if counts is None else {"weights": counts}
 
-    return DeviceTerm(run, functools.cache(lambda: on_host(targets.checked()[1])))
+    return DeviceTerm(run, functools.cache(lambda: on_host(targets.read())))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from arcloom.arrays import Array
-from arcloom.devices import any_on_gpu, on_gpu, on_host
+from arcloom.devices import on_gpu, on_host
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
 from arcloom.graph.repeats import refuse_repeats
@@ -94,10 +94,11 @@ class TokenTerm(NamedTuple):
 
 @dataclass(frozen=True)
 class DeviceTerm:
-    """The cost of graphs that a GPU builds from targets which are there. It is the numerator.
+    """The cost of graphs that a GPU builds from the targets. It is the numerator.
 
     Attributes:
-        on_host: Waits for the targets, and returns the same term or says what is wrong with them.
+        on_host: Returns the same term as the CPU builds it, or says what is wrong with the targets.
+            It waits for any that were given on the GPU.
     """
 
     score: Callable[[Emissions, Request], tuple[Array, dict[str, Array]]]
@@ -120,7 +121,7 @@ def read_targets(
 ) -> "Targets | DeviceTargets":
     """Read (targets, target lengths, and whatever else goes with them), and check the tokens.
 
-    If the scores and any of those are on a GPU, the targets are left there.
+    For scores on a GPU the targets go there, or are left there.
     """
 
     def read() -> Targets:
@@ -129,7 +130,7 @@ def read_targets(
             refuse_repeats(tokens)
         return tokens
 
-    if not (on_gpu(emissions.rows) and any_on_gpu(*given)):
+    if not on_gpu(emissions.rows):
         return read()
     from arcloom.cuda.targets import Limits
     from arcloom.score.device_targets import device_targets

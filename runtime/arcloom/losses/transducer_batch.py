@@ -85,7 +85,6 @@ def transducer_loss(
 ) -> TransducerLoss:
     """Score a batch. `arcloom.losses.rnnt` describes the keyword options."""
     first = next(iter(joiner.inputs.values()))
-    given = targets, lengths, target_lengths
     read = functools.partial(_checked_targets, joiner, targets, target_lengths)
     batch: Targets | DeviceTargets
     checked: Callable[[], tuple[Array, Targets]]
@@ -95,7 +94,7 @@ def transducer_loss(
 
         most = int(min(joiner.max_tokens, 2**62))
         limits = Limits(most, joiner.max_frames, joiner.num_columns, joiner.blank)
-        batch = device_targets(given, len(first), limits, read)
+        batch = device_targets((targets, lengths, target_lengths), len(first), limits, read)
         frames, checked = batch.frames, batch.checked
     else:
         both = as_lengths(lengths, "lengths", len(first), joiner.max_frames), read()
@@ -115,7 +114,7 @@ def transducer_loss(
     model = None
     if lm is not None:
         model = functools.partial(language_model_term, lm, lm_weight, lm_tokens, lm_costs)
-        sentences = batch if any_on_gpu(*given) else checked()[1]
+        sentences = batch if any_on_gpu(targets, target_lengths) else read()
         terms.append(model(sentences, lm_costs is not None and gradient))
     elif lm_tokens is not None or lm_costs is not None:
         raise ArcloomError("lm_tokens and lm_costs need an lm")

@@ -110,7 +110,12 @@ def bypass(
         loops = [(column, rules.blank_bypass_cost)] * (topology is None)
         if rules.insertion_cost is not None:
             loops += [(other, rules.insertion_cost) for other in range(width) if other != column]
-        shape = skipping(tokens, confidences, others, rules, loops)
+        given = confidences
+        if not devices.any_on_gpu(targets, target_lengths, confidences):
+            # These can be checked at once, with no wait.
+            given = confidence_of_each(confidences, targets, tokens.read())
+            others.places_in(tokens.read())
+        shape = skipping(tokens, given, others, rules, loops)
         numerator = spelled(tokens, on_host, shape, column, spelling, width)
     return transcript_loss(numerator, (column, spelling), tokens.lengths, emissions, **options)
 
@@ -177,7 +182,7 @@ def otc(
     if compiled is not None:
         numerator: Term = term_of(compiled[0])
         return transcript_loss(numerator, (column, spelling), compiled[1], emissions, **options)
-    tokens = read_targets(emissions, (targets, target_lengths, word_starts), width, column)
+    tokens = read_targets(emissions, (targets, target_lengths), width, column)
     starts = starts_of_words(word_starts, width)
 
     def on_host(tokens: Targets) -> Term:

@@ -62,13 +62,22 @@ def compiled_targets(
     return (GraphBatch.of(given), np.array([len(graph.tokens) for graph in compiled])), column
 
 
+def one_confidence(confidences: Any) -> Array | None:
+    """Return the confidence of all tokens, on whichever device, unless each has its own."""
+    given = DEFAULT_CONFIDENCE if confidences is None else confidences
+    if not (np.isscalar(given) or getattr(given, "ndim", 1) == 0):
+        return None
+    value = as_floats(given, "confidences", anywhere=True)
+    if not on_gpu(value):
+        check_confidences(value[None])
+    return value
+
+
 def confidence_of_each(confidences: Any, targets: Any, tokens: Targets) -> Array:
     """Return the confidence of each token, from values laid out as `targets` are."""
     confidences, targets = on_host(confidences), on_host(targets)
-    if confidences is None or np.isscalar(confidences) or getattr(confidences, "ndim", 1) == 0:
-        values = np.full(
-            len(tokens.tokens), DEFAULT_CONFIDENCE if confidences is None else confidences
-        )
+    if (value := one_confidence(confidences)) is not None:
+        values = np.full(len(tokens.tokens), value)
     elif getattr(targets, "ndim", 0) == 2 and getattr(confidences, "shape", None) == targets.shape:
         values = confidences[np.arange(confidences.shape[1]) < tokens.lengths[:, None]]
     elif len(confidences) and np.ndim(confidences[0]):

@@ -54,13 +54,12 @@ def spelling(
     if topology is None:
         return Product(1, 0, slots)
     own = shape.count(transcripts.NEXT, transcripts.SPARE)
-    fixed = {
-        s.detail for s in shape.slots if s.kind in (transcripts.FOR_WORD, transcripts.BETWEEN_WORDS)
-    }
+    naming = transcripts.FOR_WORD, transcripts.BETWEEN_WORDS
+    fixed = len({slot.detail for slot in shape.slots if slot.kind in naming})
     blanks = 1 if topology.spacing is None else topology.spacing + 2
-    kept = min(own + len(fixed), num_columns) * (topology.max_duration or 1) + blanks
+    kept = min(own + fixed, num_columns) * (topology.max_duration or 1) + blanks
     # A skip carries along the token that came before it, which may be any of the target's.
-    carried = min(own * most_tokens + len(fixed), num_columns)
+    carried = min(own * most_tokens + fixed, num_columns)
     passing = (carried if topology.blank_between_repeats else 1) + blanks if skips else 0
 
     def build(tokens: kernels.Graphs, room: products.Room, frames: kernels.Graphs) -> None:
@@ -141,19 +140,9 @@ def score_products(
         )
         if max(extent.arcs, extent.states) > MAX_ARCS:
             raise ArcloomError(
-                f"these targets' graphs may need {extent.arcs:,} arcs, over the limit of "
-                f"{MAX_ARCS:,}; give the targets on the host, where their true size is known"
+                f"the targets' graphs may need {extent.arcs:,} arcs, over the limit of {MAX_ARCS:,}"
             )
-        graphs, origins = shape.graphs(group, batch, positions), None
-        if product.build is not None:
-            tokens, graphs = (
-                graphs,
-                empty_graphs(size, extent.states, extent.arcs, product.by_state),
-            )
-            scratch = cupy.empty(extent.states, np.int64), cupy.empty(2 * extent.states, np.int64)
-            origins = product.build(
-                tokens, products.Room(len(shape.slots), *product[:3], *scratch), graphs
-            )
+        graphs, origins = _built(shape.graphs(group, batch, positions), shape, product, extent)
         resident, jobs = _arranged(graphs, extent, emissions.rows, backward)
         work = kernels.Work(
             rows=emissions.rows,
@@ -169,13 +158,32 @@ def score_products(
             backward=backward,
         )
         taken = None if weights is None else (cupy.zeros(extent.arcs), cupy.zeros(extent.states))
-        sums = most * product.kept
-        sizes = (1, most * states), (1, most * product.kept), most * product.arcs, sums
+        bounds = Bounds(
+            size,
+            widths=(1, most * states),
+            kept=(1, most * product.kept),
+            arcs=most * product.arcs,
+            column_sums=min(most * product.kept, emissions.num_columns + most),
+            frames=longest,
+            vectors=4 * extent.states,
+        )
         outputs = outputs_for(Wanted(False, scales, gradient, taken), emissions.rows)
-        sweep(resident, work, outputs, Bounds(size, *sizes, longest, 4 * extent.states))
+        sweep(resident, work, outputs, bounds)
         if weights is not None and taken is not None and origins is not None:
             counts.append(sum_by_origin(taken[0], origins, size * weights).reshape(size, weights))
     return costs, None if weights is None else np.concatenate(counts)
+
+
+def _built(
+    tokens: kernels.Graphs, shape: Shape, product: Product, extent: arranging.Extent
+) -> tuple[kernels.Graphs, Array | None]:
+    """Return the graphs of frames, and any origins of their arcs."""
+    if product.build is None:
+        return tokens, None
+    graphs = empty_graphs(extent.size, extent.states, extent.arcs, product.by_state)
+    keys, queue = cupy.empty(extent.states, np.int64), cupy.empty(2 * extent.states, np.int64)
+    room = products.Room(len(shape.slots), product.kept, product.passing, product.arcs, keys, queue)
+    return graphs, product.build(tokens, room, graphs)
 
 
 def _arranged(

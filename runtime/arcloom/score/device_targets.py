@@ -23,7 +23,7 @@ class DeviceTargets(NamedTuple):
     Attributes:
         lengths: Each target's, on the host if they were given there; likewise `frames`.
         widths: The room that each target has among the tokens, if the host knows that.
-        checked: Returns the frames and the targets on the host, or says what is wrong with them.
+        read: Returns the targets on the host, or says what is wrong with them. It may wait.
     """
 
     batch: Transcripts
@@ -31,7 +31,12 @@ class DeviceTargets(NamedTuple):
     lengths: Array
     frames: Array
     widths: Array | None
-    checked: Callable[[], tuple[Array, Targets]]
+    most_frames: int
+    read: Callable[[], Targets]
+
+    def checked(self) -> tuple[Array, Targets]:
+        """Return the frames on the host, checked likewise, and the targets."""
+        return as_lengths(self.frames, "lengths", len(self.frames), self.most_frames), self.read()
 
     def groups(self, bytes_per_position: int) -> Iterator[tuple[slice, Transcripts, int]]:
         """Yield runs of utterances to work on at once, their batch, and their most positions."""
@@ -111,23 +116,13 @@ def device_targets(
     """
     targets, lengths, target_lengths = given[:3]
     frames, read = lengths_anywhere(lengths, "lengths", size, limits.frames), functools.cache(read)
-
-    def checked() -> tuple[Array, Targets]:
-        return as_lengths(frames, "lengths", size, limits.frames), read()
-
     if limits.tokens < 0 or not any_on_gpu(targets, target_lengths):
-        tokens = read()
-        if not any_on_gpu(*given):
-            counts = tokens.lengths
-            arrays = (
-                tokens.tokens.astype(np.int64),
-                tokens.offsets[:-1],
-                counts,
-                frames,
-                np.zeros(size),
-            )
-            batch = Transcripts._make(memory.upload_all(*arrays))
-            return DeviceTargets(batch, int(counts.max(initial=0)), counts, frames, counts, checked)
+        read()
+    if not any_on_gpu(*given):
+        (tokens, offsets), counts = read(), read().lengths
+        arrays = tokens.astype(np.int64), offsets[:-1], counts, frames, np.zeros(size)
+        batch, most = Transcripts._make(memory.upload_all(*arrays)), int(counts.max(initial=0))
+        return DeviceTargets(batch, most, counts, frames, counts, limits.frames, read)
 
     rows = Ragged.of(targets, "targets", "iu", size)
     if rows is not None and rows.widths is None and target_lengths is None:
@@ -150,7 +145,7 @@ def device_targets(
     else:
         sizes = memory.upload_all(counts, frames)
     check_targets(size, most, places, *sizes, limits, batch)
-    return DeviceTargets(batch, most, counts, frames, widths, checked)
+    return DeviceTargets(batch, most, counts, frames, widths, limits.frames, read)
 
 
 def lengths_anywhere(lengths: Any, name: str, size: int, limits: Any) -> Array:

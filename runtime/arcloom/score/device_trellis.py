@@ -204,7 +204,7 @@ def sweep(resident: Resident, work: kernels.Work, outputs: kernels.Outputs, boun
     graphs, sweeps, columns = resident
     room = shared_room(2 * bounds.widths[0], 2 * bounds.widths[1])
     sweeping = graphs, sweeps, work, outputs, bounds.size
-    kernels.sweep_trellis(jobs << is_paired, bounds.widths[1], *sweeping, shared_bytes=room)
+    kernels.sweep_trellis(jobs << is_paired, bounds.kept[1], *sweeping, shared_bytes=room)
     if is_paired and outputs.has_gradient:
         room = shared_room(2 * bounds.kept[0], 2 * bounds.kept[1])
         adding = graphs, columns, work, outputs.gradient, bounds.frames
