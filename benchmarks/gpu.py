@@ -26,6 +26,7 @@ SEARCH_SIZES = 512, 2048
 CTC_SHAPES = [(32, 500, 150, 32), (16, 400, 80, 500), (8, 250, 40, 5000), (128, 1000, 200, 500)]
 RNNT_SHAPES = [(8, 200, 40, 500), (32, 400, 80, 500), (16, 300, 60, 4096)]
 DENOMINATOR_SHAPE = 128, 300, 78
+GRAPH_LOSS_SHAPE = 32, 500, 150, 32
 
 
 class Timing(NamedTuple):
@@ -153,8 +154,26 @@ def denominator():
     print(f"den-trigram.fst {DENOMINATOR_SHAPE} (target 10 ms): {ours}, on the CPU {expected:.1f}")
 
 
+def graph_losses():
+    size, frames, tokens, columns = GRAPH_LOSS_SHAPE
+    scores = torch.randn(size, frames, columns, device=DEVICE).log_softmax(-1).requires_grad_()
+    batch = make_targets(size, frames, tokens, columns)
+    counts = arcloom.NgramCounts(batch[0].tolist(), 3, num_tokens=columns, boundaries=True)
+    layers, confidences = arcloom.torch, torch.rand(size, tokens, device=DEVICE).sqrt()
+    for loss, options in (
+        (layers.otc_loss, {}),
+        (layers.bypass_loss, {"confidences": confidences}),
+        (layers.asg_loss, {"repeat_labels": [0]}),
+        (layers.lf_mmi_loss, {"denominator": arcloom.losses.denominator_graph(counts)}),
+    ):
+        ours = timed_loss(lambda x: loss(x, *batch, **options), scores)  # noqa: B023
+        expected = loss(scores.detach().cpu(), *batch, **options).item()
+        print(f"{loss.__name__} {GRAPH_LOSS_SHAPE}: {ours}, on the CPU {expected:.4f}")
+
+
 def main():
     needs = {search: "chars-small.arcs", ctc: None, rnnt: None, denominator: "den-trigram.fst"}
+    needs[graph_losses] = None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=[part.__name__ for part in needs])
     only = parser.parse_args().only
