@@ -153,6 +153,7 @@ UNITS = {"a": 0, "b": 1, "1": 2, "2": 3}
         ("\ufeffx a b\r\nx\ta  b \n\nx(2) b # rare\n", "x01 x1"),
         (";;; note\ne\u0301 a\n", "é0"),
         ("x 1 2\ny 2\n", "x23 y3"),
+        ("11 1 1\n12 1 2\n", "1122 1223"),
         ("x a #1\ny a #2\n", "x0 y0"),
         ("x 0.5 a\ny 1.0 1\n", "x0* y2"),
         ("x 0.5 0.1 1.0 1.0 a\ny b\n", "x0* y1"),
@@ -176,6 +177,7 @@ def test_forms_of_lexicon(file, content, entries):
         ("x a0\n", "stress marks"),
         ("#0 a\n", "line 1: the reserved symbol '#0'"),
         ("x 0.5 a\ny a\n", "line 2: the second column of 'y' is not a probability"),
+        ("x 1 a\ny 1 b a\n", "may be a probability or the unit '1'"),
         ("x 1.5 a\n", "neither a unit nor a probability"),
     ],
 )

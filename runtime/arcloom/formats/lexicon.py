@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from arcloom.checks import check_type
 from arcloom.errors import ArcloomError, file_error
@@ -74,6 +74,12 @@ def read_lexicon(
         message = "%s: skipped %d entries with unknown units: %s"
         logging.getLogger("arcloom").warning(message, path, len(skipped), summarize(skipped))
     words, spellings = zip(*entries, strict=True)
+    if not most_numbers and _all_start_with_one(words, spellings, units):
+        raise file_error(
+            path,
+            "every entry's second column is 1, which may be a probability or the unit '1'; write "
+            "probabilities as 1.0, or add a column of those",
+        )
     return Lexicon(words, spellings, tuple(entries.values()))
 
 
@@ -99,6 +105,14 @@ def _count_numbers(fields: list[str], units: Mapping[str, int]) -> int:
     if len(fields) > _ALIGNER_NUMBERS and all(map(_NUMBER.fullmatch, silence)):
         return 1 if all(field in units for field in silence) else _ALIGNER_NUMBERS
     return 1
+
+
+def _all_start_with_one(
+    words: Sequence[str], spellings: Sequence[tuple[int, ...]], units: Mapping[str, int]
+) -> bool:
+    """Tell whether a first unit that every entry has could as well be its probability."""
+    same = all(len(spelling) > 1 and spelling[0] == units.get("1") for spelling in spellings)
+    return same and len(words) > 1 and not all(word.startswith("1") for word in words)
 
 
 def _cost_of(probability: str, word: str) -> float:
