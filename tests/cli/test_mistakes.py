@@ -53,6 +53,11 @@ def test_no_command_overwrites_what_it_reads(command):
     assert contents() == before
 
 
+def test_an_input_under_another_name_is_not_overwritten():
+    Path("other.arcs").hardlink_to("g.arcs")
+    assert "one of the inputs" in run("export", "g.arcs", "-o", "other.arcs", status=1).stderr
+
+
 def test_an_arcs_graph_may_be_updated_but_two_outputs_may_not_be_one():
     run("import", "g.arcs", "--frame-shift", 0.25, "-o", "g.arcs")
     assert arcloom.load("g.arcs").metadata.frame_shift == 0.25

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from arcloom.cli.option_groups import Command, option_group
+from arcloom.cli.writers import is_same_file
 from arcloom.errors import file_error
 
 if TYPE_CHECKING:
@@ -115,17 +116,11 @@ def refuse_overwriting(arguments: dict[str, Any]) -> None:
         if output not in ("output", "write_words"):
             continue
         path, option = paths[output], f"--{other.replace('_', '-')}"
-        if _is_same_file(path, paths[other]):
+        if is_same_file(path, paths[other]):
             raise file_error(path, f"it is also {option}; write elsewhere")
         is_inside = paths[other].resolve() in path.resolve().parents
         if other in ("text", "perplexity") and is_inside and path.is_file():
             raise file_error(path, f"it is read as part of {option}; write elsewhere")
-
-
-def _is_same_file(one: Path, other: Path) -> bool:
-    if one.exists() and other.exists():  # Their names may differ, if only in case.
-        return one.is_file() and one.samefile(other)
-    return one.resolve() == other.resolve()
 
 
 def read_optional_lexicon(

@@ -1,6 +1,7 @@
 """Where a command's results go: a file, standard output, or a folder with a file per utterance."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -55,10 +56,17 @@ def folder_writer(folder: Path, suffix: str) -> Write:
 
 def refuse_overwriting_inputs(outputs: Iterable[str], *, updates_graph: bool = False) -> None:
     """Refuse an output that the command reads. With `updates_graph`, an .arcs GRAPH may be one."""
-    existing = {Path(output).resolve(): output for output in outputs if Path(output).is_file()}
-    for name in _inputs(updates_graph) if existing else ():
-        if output := existing.get(Path(name).resolve()):
+    existing = [output for output in outputs if Path(output).is_file()]
+    for name, output in itertools.product(_inputs(updates_graph) if existing else (), existing):
+        if is_same_file(Path(name), Path(output)):
             raise file_error(output, "this is one of the inputs; name another output")
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    """Tell whether two names are one file's, or will be once it is written."""
+    if one.exists() and other.exists():  # Their names may differ, if only in case.
+        return one.is_file() and one.samefile(other)
+    return one.resolve() == other.resolve()
 
 
 def _inputs(updates_graph: bool) -> Iterator["FilePath"]:
