@@ -149,3 +149,8 @@ def test_arguments_of_another_type():
     }.items():
         with pytest.raises(ArcloomError, match=f"^{name} (must|needs)"):
             call()
+
+
+def test_a_field_that_metadata_lacks_is_named():
+    with pytest.raises(arcloom.ArcloomError, match="no field 'frameshift'"):
+        arcloom.load("g.arcs").with_metadata(frameshift=0.02)

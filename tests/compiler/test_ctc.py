@@ -368,3 +368,11 @@ def test_a_path_in_place_of_an_object_is_refused(random_lm):
         ctc_graph("tokens.txt", lm)
     with pytest.raises(ArcloomError, match="lexicon must be a Lexicon, not str"):
         ctc_graph(TokenSet(["_", "u"], 0), lm, "lexicon.txt")
+
+
+def test_a_lexicon_that_would_go_unused_is_refused(compile_, demo):
+    Path("lexicon").write_text("A A\n")
+    options = {"tokens": demo / "tokens.txt", "lexicon": "lexicon", "lexicon_free": True}
+    assert "only spells the words of --text" in compile_(
+        "ctc", "-o", "g.arcs", fails=True, **options
+    )

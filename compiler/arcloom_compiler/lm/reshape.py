@@ -2,12 +2,11 @@
 
 from collections.abc import Container, Sequence
 from itertools import pairwise
-from numbers import Integral
 
 import numpy as np
 
 from arcloom.arrays import Array, read_only
-from arcloom.checks import check_type
+from arcloom.checks import check_type, check_whole
 from arcloom.errors import ArcloomError
 from arcloom.language.backoff import SENTENCE_END, SENTENCE_START, UNIGRAM_STATE
 from arcloom.language.lexicon import summarize
@@ -25,7 +24,7 @@ def prune_lm(lm: LanguageModel, max_ngrams: int) -> LanguageModel:
     `max_ngrams` counts the 1-grams, which all stay.
     """
     check_type(lm, "lm", LanguageModel)
-    check_type(max_ngrams, "max_ngrams", Integral)
+    check_whole(max_ngrams, "max_ngrams", 0, 2**63)
     if max_ngrams < lm.counts[0]:
         raise ArcloomError(
             f"the model has {lm.counts[0]:,} 1-grams, so it cannot be pruned to {max_ngrams:,} "

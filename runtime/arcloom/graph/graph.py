@@ -141,6 +141,8 @@ class Graph:
 
     def with_metadata(self, **changes: Any) -> "Graph":
         """Return the same graph with some fields of its metadata replaced."""
+        if unknown := changes.keys() - {field.name for field in dataclasses.fields(Metadata)}:
+            raise ArcloomError(f"a graph's metadata has no field {min(unknown)!r}")
         graph = self._with(dataclasses.replace(self.metadata, **changes))
         if self.origin is not None:
             graph.origin = self.origin._replace(changes={**self.origin.changes, **changes})

@@ -80,6 +80,8 @@ def command(
     garbage = garbage or garbage_cost is not None
     if lexicon_free and (garbage or silence_token or language.phrases or language.grammar):
         raise click.UsageError("--lexicon-free takes --lm or --text, and no garbage or silence")
+    if lexicon_free and lexicon and not language.text:
+        raise click.UsageError("with --lexicon-free, --lexicon only spells the words of --text")
     is_plain = bool(topology or convention) or output.suffix.lower() in (".fst", ".txt")
     if on_the_fly and (lexicon_free or minimize or is_plain):
         raise click.UsageError(
