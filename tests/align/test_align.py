@@ -44,7 +44,7 @@ def spoken(text):
 @pytest.mark.parametrize("segment", [3, 1024])
 def test_random_cases_have_the_unpruned_cost(sized, monkeypatch, segment):
     monkeypatch.setattr(align_path, "_SHORTEST_SEGMENT", segment)
-    monkeypatch.setattr(align_path, "_FIRST_LIMIT", 0.5)
+    monkeypatch.setattr(align_path, "FIRST_LIMIT", 0.5)
     random = np.random.default_rng(segment)
     for case in range(sized(300, 60)):
         blank, frames = case % 4, random.integers(0, 60)

@@ -37,6 +37,7 @@ def cramp(gpu, monkeypatch):
     least = device.Sizes(16, 2, 16, 1)
     monkeypatch.setattr(device, "FIRST_SIZES", {False: least, True: least})
     monkeypatch.setattr(device_align, "SEGMENT", 2)
+    monkeypatch.setattr(device_align, "FIRST_LIMIT", 0.5)
     monkeypatch.setattr(device_trellis, "TABLE_BYTES", 1)
     gpu.forbid_shared_vectors(monkeypatch)
     gpu.split_sums(monkeypatch)

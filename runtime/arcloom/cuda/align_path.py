@@ -1,7 +1,8 @@
 """The best CTC path through one token sequence, with the regrets and the ties of the CPU's.
 
-One block keeps the states at the start of each segment of frames. It then traces the path a segment
-at a time from the end, searching that segment again over the positions that can reach the path.
+One block keeps the states at the start of each segment of frames, and goes on from the band of
+those within a limit. It then traces the path a segment at a time from the end, searching that
+segment again over the positions that can reach the path.
 """
 
 import math
@@ -15,6 +16,7 @@ from arcloom.cuda.dialect import (
     Int8s,
     Int32s,
     Int64s,
+    atomic_min,
     barrier,
     carray,
     cuda,
@@ -23,6 +25,7 @@ from arcloom.cuda.dialect import (
 )
 from arcloom.cuda.launch import gpu_kernel
 from arcloom.cuda.vectors import SHARED_PLACES
+from arcloom.graph.growing import wide
 from arcloom.jit import helper
 from arcloom.search.align_path import IN_GAP, IN_TOKEN, wildcard_score
 
@@ -44,6 +47,7 @@ class Problem(NamedTuple):
     blank: int
     penalty: float
     segment: int
+    limit: float
 
 
 class Room(NamedTuple):
@@ -52,12 +56,15 @@ class Room(NamedTuple):
     Attributes:
         vectors: Two vectors, unless they fit in shared memory.
         checkpoints: A vector for each segment.
+        bands: For each segment, its band's first position and minus its last. They start too large.
         choices: [segment, segment + 1].
-        states: Each frame's, then one to hand between threads. The first is -1 if there is no path.
+        states: Each frame's, then one to hand between threads. If no path is within the limit,
+            the first is -1 less the frames that some state survived.
     """
 
     vectors: Float64s
     checkpoints: Float64s
+    bands: Int32s
     choices: Int8s
     states: Int64s
     path_scores: Float64s
@@ -72,12 +79,20 @@ def align_path(problem: Problem, room: Room) -> None:
     segments = (problem.num_frames + segment - 1) // segment
     for place in range(thread(), width, num_threads()):
         room.checkpoints[place] = 0.0 if place == IN_GAP else math.inf
-    last, state = problem.num_positions - 1, 0
+    reached, state = problem.num_positions - 1, 0
     for visit in range(2 * segments - 1):
         index, traces = min(visit, 2 * segments - 2 - visit), visit >= segments - 1
         start, count = index * segment, min(segment, problem.num_frames - index * segment)
-        first = max(last - count, 0) if traces else 0
         barrier()
+        first, last = max(reached - count, 0), reached
+        if not traces:
+            first, last = (
+                wide(room.bands[2 * index]),
+                min(count - room.bands[2 * index + 1], reached),
+            )
+        if visit < segments and room.bands[2 * index] > reached:
+            _give_up(room, start)
+            return
         for place in range(2 * first + thread(), 2 * last + 2, num_threads()):
             vectors[place] = room.checkpoints[index * width + place]
         barrier()
@@ -86,21 +101,42 @@ def align_path(problem: Problem, room: Room) -> None:
             barrier()
         now = width * (count & 1)
         if not traces:
-            for place in range(thread(), width, num_threads()):
-                room.checkpoints[(index + 1) * width + place] = vectors[now + place]
+            _keep(problem, room, vectors, now, index + 1, first, last)
             continue
         if visit == segments - 1:
             in_token, in_gap = vectors[now + 2 * last + IN_TOKEN], vectors[now + 2 * last + IN_GAP]
-            if min(in_token, in_gap) == math.inf:
-                if thread() == 0:
-                    room.states[0] = -1
+            if min(in_token, in_gap) > problem.limit:
+                _give_up(room, problem.num_frames)
                 return
             state = 2 * last + (IN_GAP if in_gap <= in_token else IN_TOKEN)
         if thread() == 0:
             state = _trace(problem, room, start, count, first, state)
             room.states[problem.num_frames] = state
         barrier()
-        last = room.states[problem.num_frames] >> 1
+        reached = room.states[problem.num_frames] >> 1
+
+
+@helper
+def _give_up(room: Room, frames: int) -> None:
+    if thread() == 0:
+        room.states[0] = -1 - frames
+
+
+@helper
+def _keep(
+    problem: Problem, room: Room, vectors: Any, now: int, index: int, first: int, last: int
+) -> None:
+    """Make the states from `first` to `last` a segment's checkpoint, and find its band."""
+    count, frames_left = problem.num_positions, problem.num_frames - index * problem.segment
+    lowest, highest = count, -1
+    for place in range(thread(), 2 * count, num_threads()):
+        position = place >> 1
+        regret = vectors[now + place] if first <= position <= last else math.inf
+        room.checkpoints[2 * count * index + place] = regret
+        if regret <= problem.limit and position + frames_left >= count - 1:
+            lowest, highest = min(lowest, position), position
+    atomic_min(carray(room.bands, 0), 2 * index, np.int32(lowest))
+    atomic_min(carray(room.bands, 0), 2 * index + 1, np.int32(-highest))
 
 
 @helper

@@ -25,7 +25,7 @@ IN_TOKEN = 0
 IN_GAP = 1
 
 _SHORTEST_SEGMENT = 1024
-_FIRST_LIMIT = 128.0
+FIRST_LIMIT = 128.0
 _CONVERT_AT_ONCE = 2**25  # More half-precision scores than this are converted a segment at a time.
 
 
@@ -85,7 +85,7 @@ class _Search:
         states = np.empty(len(self._best), np.int64)
         scores = np.empty(len(self._best))
         bands = [_Band(0, np.array([[np.inf], [0.0]]))]
-        limit = _FIRST_LIMIT
+        limit = FIRST_LIMIT
         if len(self._starts) > 1:
             bands, limit = self._search_forward(bands[0])
         position, kind = self._last, None
@@ -121,7 +121,7 @@ class _Search:
         total = len(self._best)
         history = np.empty((2, 2, self._last + 3))
         bounds = np.empty((2, 2), np.int64)
-        limit = _FIRST_LIMIT
+        limit = FIRST_LIMIT
         while True:
             bands = [initial]
             for start in self._starts:
@@ -136,12 +136,7 @@ class _Search:
                 bands.append(_Band(int(first), history[done % 2, :, first + 1 : end + 1].copy()))
             else:
                 return bands, float(bands[-1].regrets[:, -1].min())
-            if limit == np.inf:
-                raise impossible()
-            # Guess that regret goes on growing as it has. A failed pass costs limit × frames done.
-            limit *= np.clip(1.15 * total / (start + done + 1), 1.4, 8)
-            if limit > 100 * total:
-                limit = np.inf
+            limit = raised_limit(limit, start + done, total)
 
     def _frames(self, start: int) -> _Frames:
         stop_if_abandoned()
@@ -157,10 +152,24 @@ class _Search:
         frames_left: int,
         limit: float,
     ) -> int:
-        limit = min(float(limit), sys.float_info.max)  # An infinite regret is never kept.
+        limit = finite(limit)
         return _advance(
             frames, positions, self._blank, self._penalty, history, bounds, frames_left, limit
         )
+
+
+def raised_limit(limit: float, frames_done: int, frames: int) -> float:
+    """Return the limit to try after one within which no state outlasted so many frames."""
+    if limit == np.inf:
+        raise impossible()
+    # Guess that regret goes on growing as it has. A failed pass costs limit × frames done.
+    limit *= np.clip(1.15 * frames / (frames_done + 1), 1.4, 8)
+    return np.inf if limit > 100 * frames else limit
+
+
+def finite(limit: float) -> float:
+    """Return a limit as kernels take it: an infinite regret is never within it."""
+    return min(float(limit), sys.float_info.max)
 
 
 def impossible() -> ArcloomError:
