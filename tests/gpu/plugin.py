@@ -42,7 +42,12 @@ def is_on_the_cpu():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full-size", action="store_true", help="simulate the large cases too")
+    parser.addoption(
+        "--gpu-cases",
+        choices=["small", "full"],
+        default="full" if IS_REAL else "small",
+        help="the size of the shared tests on the GPU; by default, small only in the simulator",
+    )
 
 
 def pytest_configure(config):
@@ -54,7 +59,7 @@ def _is_shared(path):
 
 
 def _is_full_size(config):
-    return IS_REAL or config.getoption("full_size")
+    return config.getoption("gpu_cases") == "full"
 
 
 def pytest_ignore_collect(collection_path):
@@ -127,7 +132,7 @@ def device(request):
 def sized(request, device):
     """Choose between a full size and a small one for the simulator."""
     is_full = device == "cpu" or _is_full_size(request.config)
-    return lambda full, simulated: full if is_full else simulated
+    return lambda full, small: full if is_full else small
 
 
 @pytest.fixture

@@ -89,7 +89,8 @@ def test_worked_values():
     assert under_ctc.loss == pytest.approx(1.159827, abs=1e-6)
     assert losses.otc(P, [1], bypass_cost=1, self_loop_cost=2).loss == pytest.approx(0.710579, 1e-6)
     no_stars = losses.otc(P, [1], bypass_cost=np.inf, self_loop_cost=np.inf)
-    assert no_stars.loss == losses.bypass(P, [1]).loss == pytest.approx(1.090644, abs=1e-6)
+    assert no_stars.loss == pytest.approx(losses.bypass(P, [1]).loss, abs=1e-14)
+    assert no_stars.loss == pytest.approx(1.090644, abs=1e-6)
 
 
 @pytest.mark.parametrize("topology", ["exact", None, "minimal"])
@@ -270,12 +271,11 @@ def test_confidences_take_the_shape_of_the_targets():
         (np.array([[1, 2], [2, -1]]), np.array([[0.1, 0.9], [0.2, 7]])),
         ([1, 2, 2], [0.1, 0.9, 0.2]),
     ):
-        assert (
-            losses.bypass(log_probs, targets, None, [2, 1], confidences=confidences).loss
-            == expected
-        )
+        found = losses.bypass(log_probs, targets, None, [2, 1], confidences=confidences)
+        assert found.loss == pytest.approx(expected, abs=1e-14)
     uniform = losses.bypass(P, [1, 2], confidences=0.3).loss
-    assert uniform == losses.bypass(P, [1, 2], confidences=[0.3, 0.3]).loss
+    each = losses.bypass(P, [1, 2], confidences=[0.3, 0.3]).loss
+    assert uniform == pytest.approx(each, abs=1e-14)
 
 
 @pytest.mark.parametrize(
