@@ -1,7 +1,5 @@
 """The simulator checks no types, so every kernel is also compiled for every type it takes."""
 
-import importlib
-import pkgutil
 import re
 import subprocess
 
@@ -12,22 +10,12 @@ pytest.importorskip("numba_cuda", reason="needs numba-cuda")
 
 from cuda.pathfinder import find_nvidia_binary_utility
 
-import arcloom.cuda
 from arcloom.cuda import compiler
 from arcloom.cuda.dialect import SHARED_BYTES
-from arcloom.cuda.launch import Kernel
 from arcloom.cuda.scaling import scale_parts
+from gpu.plugin import kernel_variants
 
-KERNELS = {
-    value
-    for module in pkgutil.iter_modules(arcloom.cuda.__path__)
-    if module.name != "memory"
-    for value in vars(importlib.import_module(f"arcloom.cuda.{module.name}")).values()
-    if isinstance(value, Kernel)
-}
-VARIANTS = {
-    f"{k.function.__name__}-{real.__name__}": (k, real) for k in KERNELS for real in k.reals
-}
+VARIANTS = kernel_variants()
 
 
 @pytest.mark.parametrize("name", sorted(VARIANTS))
