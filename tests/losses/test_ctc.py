@@ -168,6 +168,7 @@ def test_huge_masks_leave_the_gradient_finite(sized):
         ({"blank": 3}, "blank is 3"),
         ({"topology": "full"}, "choose from exact"),
         ({"topology": "duration-limited:0"}, "max_duration must be a whole number from 1"),
+        ({"threads": 0}, "threads must be"),
         ({"reduction": "avg"}, "reduction must be"),
         ({"log_probs": P * np.nan}, "hold NaN"),
     ],

@@ -355,7 +355,9 @@ def test_ranges_follow_a_confident_alignment():
     assert pruned.loss == pytest.approx(simple.loss)
 
 
-@pytest.mark.parametrize("ranges", [[[0, 1]], [[0, 1], [1, 0]], [[-1, 0], [0, 1]], None])
+@pytest.mark.parametrize(
+    "ranges", [[[0, 1]], [[0, 1], [1, 0]], [[-1, 0], [0, 1]], [[-(2**40), 1], [0, 1]], None]
+)
 def test_bad_ranges(device, ranges):
     with pytest.raises(ArcloomError, match="range|NaN" if device == "gpu" else "range"):
         losses.pruned_rnnt(Q, ranges, [1])

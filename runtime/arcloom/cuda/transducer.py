@@ -10,7 +10,6 @@ import numpy as np
 
 from arcloom.cuda.dialect import (
     Float64s,
-    Int32s,
     Int64s,
     Reals,
     any_thread,
@@ -25,7 +24,6 @@ from arcloom.cuda.dialect import (
 from arcloom.cuda.launch import gpu_kernel
 from arcloom.cuda.targets import Transcripts
 from arcloom.cuda.vectors import SHARED_PLACES, exp_of_ratio, log_add, rounded
-from arcloom.graph.growing import wide
 from arcloom.jit import helper
 from arcloom.score.transducer_arcs import (
     BLANK,
@@ -63,7 +61,7 @@ class Grid(NamedTuple):
     is_constrained: bool
     is_pruned: bool
     delay_penalty: float
-    ranges: Int32s
+    ranges: Int64s
     cells: Float64s
     arcs: Float64s
     scores: Float64s
@@ -79,7 +77,8 @@ def node_of(grid: Grid, utterance: int, frame: int, position: int) -> int:
 def first_position(grid: Grid, utterance: int, frame: int) -> int:
     if not grid.is_pruned:
         return 0
-    return wide(grid.ranges[(utterance * grid.frames + frame) * grid.slots])
+    first: int = grid.ranges[(utterance * grid.frames + frame) * grid.slots]
+    return first
 
 
 @helper
@@ -124,8 +123,9 @@ def score_arcs(grid: Grid, batch: Transcripts, rules: ArcRules) -> None:
                 advance += next_stay
         if grid.is_pruned and position == 0 and frame < batch.lengths[utterance]:
             at = (utterance * grid.frames + frame) * grid.slots
+            first = grid.ranges[at]
             for slot in range(grid.slots):
-                if grid.ranges[at] < 0 or grid.ranges[at + slot] != grid.ranges[at] + slot:
+                if not 0 <= first < 2**31 or grid.ranges[at + slot] != first + slot:
                     stay = math.nan
         grid.arcs[2 * node + STAY], grid.arcs[2 * node + ADVANCE] = stay, advance
 

@@ -19,6 +19,7 @@ from arcloom.losses.terms import GraphTerm, Term, TokenTerm, ratio_loss, read_ta
 from arcloom.score.composition import compose_each
 from arcloom.score.emissions import Emissions, as_emissions, column_index
 from arcloom.score.origins import take_or_zero
+from arcloom.threads import check_threads
 
 
 def ctc(
@@ -52,6 +53,7 @@ def ctc(
     """
     if on_gpu(log_probs) and as_topology(topology) == EXACT and not denominator:
         gpu()
+        check_threads(threads)
         from arcloom.losses.device_losses import plain_ctc
 
         given = targets, lengths, target_lengths

@@ -50,7 +50,7 @@ class DeviceGrids:
             is_constrained=kind == "constrained",
             is_pruned=joiner.ranges is not None,
             delay_penalty=delay_penalty,
-            ranges=cupy.empty(0, np.int32) if joiner.ranges is None else joiner.ranges,
+            ranges=cupy.empty(0, np.int64) if joiner.ranges is None else joiner.ranges,
             cells=(cupy.empty if joiner.ranges is None else _unreachable)(
                 nodes * NUM_PLANES, np.float64
             ),

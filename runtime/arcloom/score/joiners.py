@@ -94,14 +94,14 @@ class StoredJoiner:
 
 
 def _checked_ranges(values: Any, logits: Array) -> Array:
-    """Return int32 ranges beside the logits. A GPU checks those given there, and gives NaN."""
+    """Return int64 ranges beside the logits. A GPU checks those given there, and gives NaN."""
     if on_gpu(values) and on_gpu(logits):
         ranges: Array = gpu().adopt(values, "ranges")
         if ranges.dtype.kind not in "iu":
             raise ArcloomError(f"ranges must be integers, not {ranges.dtype}")
-        ranges = gpu().cupy.ascontiguousarray(ranges, np.int32)
+        ranges = gpu().cupy.ascontiguousarray(ranges, np.int64)
     else:
-        ranges = as_int32(on_host(values), "ranges")
+        ranges = as_int32(on_host(values), "ranges").astype(np.int64)
     if ranges.shape != logits.shape[:-1]:
         raise ArcloomError(
             f"ranges must be {logits.shape[:-1]} for these logits, not {ranges.shape}"
