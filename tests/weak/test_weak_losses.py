@@ -146,7 +146,7 @@ def test_otc_equals_enumeration(target, word_starts, fast_only):
 @pytest.mark.parametrize("columns", [4, 70])
 @pytest.mark.parametrize("model", ["flat", "confident", "all blank", "masked"])
 def test_the_fast_path_equals_the_engine_and_is_taken(
-    device, fast_only, approx_total, sized, monkeypatch, columns, model
+    fast_only, approx_total, sized, monkeypatch, columns, model
 ):
     random = np.random.default_rng(columns)
     frames, tokens = sized((400, 120), (40, 12))
@@ -160,8 +160,7 @@ def test_the_fast_path_equals_the_engine_and_is_taken(
         expected = by_the_engine(monkeypatch, loss, *batch, **options)
         found = loss(*batch, threads=2, **options)
         assert found.losses == approx_total(expected.losses)
-        drift = 1e-6 if device == "cpu" else 2e-5  # A GPU rounds each frame's sums to float32.
-        np.testing.assert_allclose(found.gradient, expected.gradient, atol=drift)
+        np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-6)
 
 
 @pytest.mark.parametrize("sharpness", [1, 12])
@@ -185,6 +184,14 @@ def test_scores_too_extreme_for_the_fast_path_stay_exact(monkeypatch, scale):
     found = losses.bypass(*batch, **options)
     np.testing.assert_allclose(found.losses, expected.losses, rtol=1e-9)
     np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-6)
+
+
+def test_terms_too_small_for_float32_still_add_up_over_many_frames(sized):
+    logits = np.random.default_rng(0).normal(size=(sized(20_000, 400), 3)) + np.array([17, 0, 0])
+    scores = log_softmax(logits).astype(np.float32)
+    with on_the_cpu():
+        expected = losses.otc(scores.astype(np.float64), [1])
+    np.testing.assert_allclose(losses.otc(scores, [1]).gradient, expected.gradient, atol=1e-6)
 
 
 def test_twenty_thousand_confident_and_wrong_frames(sized, monkeypatch):

@@ -141,18 +141,19 @@ def summarise_cells(
         if totals and node >= 0:
             for column in range(lane, joiner.columns, lanes):
                 plain_total += 0.0 if column == joiner.blank else _logit(joiner, rows, column)
-        partial_log_sums[thread()], partial_totals[thread()] = log_of_sum(peak, total), plain_total
+        partial_log_sums[thread()] = log_of_sum(peak, total - rounded(1, like))
+        partial_totals[thread()] = plain_total
         barrier()
         # Neighbouring threads now finish a row each, which leaves the other warps free.
         if thread() < groups:
             row = first + thread()
             rows, node = _cell_at(joiner, grid, batch, row)
             if node >= 0:
-                highest, total, plain_total = LOWEST, rounded(0, like), 0.0
+                highest, others, plain_total = LOWEST, rounded(-1, like), 0.0
                 for part in range(thread() * lanes, (thread() + 1) * lanes):
-                    highest, total = add_term(highest, total, partial_log_sums[part], like)
+                    highest, others = add_term(highest, others, partial_log_sums[part], like)
                     plain_total += partial_totals[part]
-                sums = log_of_sum(highest, total), plain_total
+                sums = log_of_sum(highest, others), plain_total
                 _write_cell(joiner, grid, batch, row, rows, node, sums)
         barrier()
 

@@ -214,20 +214,20 @@ def _add_level(
         at = SUM_SIZE * index
         result, stride = sums.sums[at + RESULT], sums.sums[at + STRIDE]
         term = wide(sums.sums[at + FIRST_TERM])
-        peak, total, best = vectors[now + result], rounded(1, work.rows), -1
+        peak, others, best = vectors[now + result], rounded(0, work.rows), -1
         if peak == -math.inf and not work.tropical:
-            peak, total = LOWEST, rounded(0, work.rows)
+            peak, others = LOWEST, rounded(-1, work.rows)
         for _ in range(sums.sums[at + NUM_TERMS]):
             score = vectors[operands + sums.operands[term]] + np.float64(sums.scores[term])
             if reads:
                 score += work.rows[row + sums.others[term]]
             is_bad |= not score < math.inf
             if not work.tropical:
-                peak, total = add_term(peak, total, score, work.rows)
+                peak, others = add_term(peak, others, score, work.rows)
             elif score > peak:
                 peak, best = score, term
             term += stride
-        vectors[now + result] = peak if work.tropical else log_of_sum(peak, total)
+        vectors[now + result] = peak if work.tropical else log_of_sum(peak, others)
         if best >= 0 and work.backward:
             arc = np.float64(sums.arcs[best])
             work.tables[choices + result] = (
@@ -244,22 +244,22 @@ def _finish(
     """Return to the first thread the total score, and the best state to end in if tropical."""
     parts = min(num_threads(), states)
     if thread() < parts:
-        peak, total, best = LOWEST, rounded(0, work.rows), thread()
+        peak, others, best = LOWEST, rounded(-1, work.rows), thread()
         for state in range(thread(), states, num_threads()):
             score = vectors[last + state] - graphs.final_costs[first_state + state]
             best = state if score > peak else best
-            peak, total = add_term(peak, total, score, work.rows)
-        vectors[spare + thread()] = np.float64(best) if work.tropical else log_of_sum(peak, total)
+            peak, others = add_term(peak, others, score, work.rows)
+        vectors[spare + thread()] = np.float64(best) if work.tropical else log_of_sum(peak, others)
     barrier()
-    peak, total, best = LOWEST, rounded(0, work.rows), states
+    peak, others, best = LOWEST, rounded(-1, work.rows), states
     for part in range(parts if thread() == 0 else 0):
         score = vectors[spare + part]
         if work.tropical:
             state = int(score)
             score = vectors[last + state] - graphs.final_costs[first_state + state]
             best = state if score > peak or (score == peak and state < best) else best
-        peak, total = add_term(peak, total, score, work.rows)
-    return (peak if work.tropical and total > 0 else log_of_sum(peak, total)), best
+        peak, others = add_term(peak, others, score, work.rows)
+    return (peak if work.tropical and others > -1 else log_of_sum(peak, others)), best
 
 
 @helper

@@ -55,17 +55,21 @@ def log_add(a: float, b: float, like: Reals) -> float:
 
 
 @helper
-def add_term(peak: Any, total: Any, score: Any, like: Reals) -> tuple[Any, Any]:
-    """Add to a running sum, which is `total × exp(peak)`. Start from a finite peak and 0."""
+def add_term(peak: Any, others: Any, score: Any, like: Reals) -> tuple[Any, Any]:
+    """Add to a running sum, which is `(1 + others) × exp(peak)`. Start from a finite peak and -1.
+
+    Added to the 1, small terms would be rounded away, which over many frames is a bias.
+    """
     ratio = exp_of_ratio(-abs(score - peak), like)
     if score > peak:
-        return score, total * ratio + rounded(1, like)
-    return peak, total + ratio
+        return score, (others + rounded(1, like)) * ratio
+    return peak, others + ratio
 
 
 @helper
-def log_of_sum(peak: Any, total: Any) -> float:
-    return -math.inf if total == 0 else np.float64(peak) + math.log(total)
+def log_of_sum(peak: Any, others: Any) -> float:
+    total: float = np.float64(peak) + math.log1p(others)
+    return total
 
 
 @helper
