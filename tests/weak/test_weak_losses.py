@@ -186,6 +186,14 @@ def test_scores_too_extreme_for_the_fast_path_stay_exact(monkeypatch, scale):
     np.testing.assert_allclose(found.gradient, expected.gradient, atol=1e-6)
 
 
+def test_a_frame_that_allows_only_the_blank_gives_the_star_no_gradient():
+    scores = np.log([[0.5, 0.2, 0.3]] * 3)
+    scores[1] = 0, -np.inf, -np.inf
+    found = losses.otc(scores, [1])
+    np.testing.assert_allclose(found.gradient[1], [-1, 0, 0], atol=1e-12)
+    np.testing.assert_allclose(found.gradient.sum(axis=1), -1)
+
+
 def test_terms_too_small_for_float32_still_add_up_over_many_frames(sized):
     logits = np.random.default_rng(0).normal(size=(sized(20_000, 400), 3)) + np.array([17, 0, 0])
     scores = log_softmax(logits).astype(np.float32)

@@ -252,7 +252,7 @@ def _scatter(
     for frame in range(len(log_probs)):
         at, shares = place.first_row + frame * place.frame_step, posteriors[frame]
         written = gradient[at]
-        if starred and shares[-1] > 0:
+        if starred and shares[-1] > 0 and log_probs[frame, -1] > -np.inf:
             log_sum = log_probs[frame, -1] + log_tokens
             write_row_gradient(rows[at], log_sum, scale * shares[-1], 0.0, written)
             written[place.blank] = 0
