@@ -4,6 +4,7 @@ import functools
 import importlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from numbers import Number
 from typing import Any, cast
 
 import numpy as np
@@ -26,9 +27,10 @@ def on_gpu(value: Any) -> bool:
 
 
 def any_on_gpu(*values: Any) -> bool:
-    """Tell whether any value is on a GPU, or is a list of arrays that are."""
+    """Tell whether any value is on a GPU, or is a list with an array that is."""
     for value in values:
-        if on_gpu(value) or (isinstance(value, list | tuple) and value and on_gpu(value[0])):
+        is_nested = isinstance(value, list | tuple) and value and not isinstance(value[0], Number)
+        if any(map(on_gpu, value)) if is_nested else on_gpu(value):
             return True
     return False
 

@@ -82,6 +82,20 @@ def test_bypass(gpu, random, batch, topology, rules):
     agrees(gpu, losses.bypass, *batch, confidences=confidences, **options)
 
 
+@pytest.mark.parametrize("max_span", [1, 2, 3, 99])
+def test_long_runs_of_skips(gpu, random, max_span):
+    """Room depends on whether the host knows the confidences, and each target's width."""
+    count, rules = 9 * gpu.scale, BypassRules(max_span=max_span, token_bypass_cost=0.1)
+    scores, target = log_probs_of(random, 2 * gpu.scale, 9), random.permutation(count) % 8 + 1
+    for doubtful in ([], [1, 4], [2, 7], range(count)):
+        confidences = np.where(np.isin(np.arange(count), doubtful), 0.2, 0.9)
+        confidences[9:] = 0.3
+        sample = scores if len(doubtful) > 2 else np.tile(scores, (3, 1))
+        agrees(gpu, losses.bypass, sample, target, confidences=confidences.tolist(), rules=rules)
+    lengths = None, np.array([count])
+    agrees(gpu, losses.bypass, scores, target, *lengths, confidences=confidences, rules=rules)
+
+
 def forms_of(rows, put):
     """Yield some rows in every layout, on either side."""
     widths, flat = [len(row) for row in rows], np.concatenate(rows)
@@ -116,6 +130,9 @@ def test_one_confidence_and_one_utterance(gpu, random, confidence):
 
 
 def test_empty_batches_and_targets(gpu, random):
+    scores = log_probs_of(random, 2, 1, 2)
+    found = losses.otc(gpu.put(scores), [[], gpu.put(np.array([1]))])
+    close(gpu, found.losses, losses.otc(scores, [[], [1]]).losses)
     denominator, none = losses.denominator_graph(ngram_counts(2)), np.zeros(0, int)
     for loss in (losses.asg, losses.otc, losses.bypass, losses.lf_mmi):
         options = {"denominator": denominator} if loss is losses.lf_mmi else {}
@@ -131,7 +148,7 @@ def test_empty_batches_and_targets(gpu, random):
         (losses.otc, {"target_lengths": [2, -1]}, r"target_lengths\[1\] is -1"),
         (losses.asg, {"targets": [[1, 2], [1, 1]]}, "repeats token 1"),
         (losses.bypass, {"confidences": [[0.2, 1], [0.5, np.nan]]}, "from 0 to 1, not nan"),
-        (losses.bypass, {"alternatives": [[], [(2, 1, 0.5)]]}, "lies outside its target"),
+        (losses.bypass, {"alternatives": [[], [(1, 1, 0.5)]], "target_lengths": [2, 1]}, "outside"),
     ],
 )
 def test_a_wrong_value_spoils_only_its_utterance_and_is_named_when_asked(
@@ -162,8 +179,15 @@ def test_a_wrong_form_is_refused_at_once(gpu, random):
     for wrong, message in [(targets[:1], "1 targets for 2"), (targets / 1, "must be integers")]:
         with pytest.raises(ArcloomError, match=message):
             losses.otc(scores, gpu.put(wrong))
-    with pytest.raises(ArcloomError, match="one number for each token"):
-        losses.bypass(scores, gpu.put(targets), confidences=gpu.put(np.ones((3, 1))))
+    for shape in [(3, 1), (2, 2), (2, 0), 3]:
+        with pytest.raises(ArcloomError, match=r"for each token|3 confidences for 2"):
+            losses.bypass(scores, gpu.put(targets), confidences=gpu.put(np.ones(shape)))
+    with pytest.raises(ArcloomError, match="from 0 to 1, not 80"):
+        losses.bypass(scores, gpu.put(targets), confidences=80 * targets)
+    with pytest.raises(ArcloomError, match="insertions among 5000 columns"):
+        losses.bypass(gpu.put(np.zeros((2, 5000))), [1, 2], rules=BypassRules(insertion_cost=1))
+    with pytest.raises(ArcloomError, match="repeat_labels runs only on the CPU"):
+        losses.asg(scores, targets, repeat_labels=gpu.put(targets[0]))
     with pytest.raises(ArcloomError, match="only on the CPU"):
         losses.word_pieces(scores, gpu.put(targets), pieces=arcloom.WordPieces.identity(3))
     with pytest.raises(ArcloomError, match="needs one position more"):
@@ -212,8 +236,10 @@ def test_the_room_for_a_position_is_the_most_that_any_target_needs(random, repea
         assert product_widths.product_widths(graph, repeating) == (states, arcs)
 
 
-def test_a_graph_with_no_known_bound_is_composed_on_the_host(gpu, random, monkeypatch):
-    monkeypatch.setattr(product_widths, "MOST_WORK", 1)
+@pytest.mark.parametrize("limit", ["product_widths.MOST_WORK", "device_products.MOST_ROOM"])
+def test_a_graph_with_no_small_bound_is_built_on_the_host(gpu, random, monkeypatch, limit):
+    monkeypatch.setattr(f"arcloom.score.{limit}", 1)
+    monkeypatch.setattr("arcloom.losses.device_terms.score_products", None)
     given = log_probs_of(random, 1, 2, COLUMNS), np.array([[1, 2]])
     denominator = losses.denominator_graph(ngram_counts(2))
     agrees(gpu, losses.lf_mmi, *given, denominator=denominator, waits=True)

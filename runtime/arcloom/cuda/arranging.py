@@ -60,15 +60,16 @@ class Extent(NamedTuple):
     """The room of all `size` graphs, and the frames that they read.
 
     Attributes:
-        states_per_position: Of those, `kept_per_position` have their scores kept.
+        positions: Each has room for `states`, of which `kept` have their scores kept, and so on.
         utterance_step: The rows from one utterance's first frame to the next one's.
     """
 
     size: int
+    positions: int
     states: int
+    kept: int
     arcs: int
-    states_per_position: int
-    kept_per_position: int
+    sums: int
     first_row: int
     utterance_step: int
     longest: int
@@ -76,13 +77,14 @@ class Extent(NamedTuple):
 
 
 class _Own(NamedTuple):
-    """A block's graph, and its part of the room for terms, levels and scratch."""
+    """A block's graph, and its part of the room for terms, sums, levels and scratch."""
 
     counters: Any
     first_arc: int
     end_arc: int
     states: int
     first_term: int
+    first_sum: int
     first_level: int
     first_cell: int
 
@@ -96,14 +98,16 @@ def arrange_graphs(
     graph = block() - part * extent.size
     at = SHAPE_SIZE * graph
     first_arc, first_state = graphs.shapes[at + FIRST_ARC], graphs.shapes[at + FIRST_STATE]
+    position = part * extent.positions + first_state // extent.states
     own = _Own(
         cuda.shared.array(_NUM_COUNTERS, np.int32),
         first_arc,
         first_arc + graphs.shapes[at + NUM_ARCS],
         graphs.shapes[at + NUM_STATES],
-        part * extent.arcs + first_arc,
-        part * extent.states + first_state + SPARE_LEVELS * block(),
-        SCRATCH_PER_STATE * (part * extent.states + first_state),
+        position * extent.arcs,
+        position * extent.sums,
+        position * extent.states + SPARE_LEVELS * block(),
+        position * extent.states * SCRATCH_PER_STATE,
     )
     for cell in range(thread(), SCRATCH_PER_STATE * own.states, num_threads()):
         scratch[own.first_cell + cell] = 0
@@ -115,8 +119,8 @@ def arrange_graphs(
             _write_job(extent, graph, first_arc, first_state, jobs)
     barrier()
     if part == POSTERIORS:
-        cells = NUM_PARTS * SCRATCH_PER_STATE * extent.states + graph * extent.columns
-        _list_posteriors(graphs, own, sums, scratch, cells, extent.columns)
+        cells = NUM_PARTS * extent.positions * extent.states * SCRATCH_PER_STATE
+        _list_posteriors(graphs, own, sums, scratch, cells + graph * extent.columns, extent.columns)
     else:
         operands = graphs.sources if part == FORWARD else graphs.destinations
         results = graphs.destinations if part == FORWARD else graphs.sources
@@ -126,10 +130,7 @@ def arrange_graphs(
 
 @helper
 def _write_job(extent: Extent, graph: int, first_arc: int, first_state: int, jobs: Int64s) -> None:
-    at, kept = (
-        JOB_SIZE * graph,
-        first_state // extent.states_per_position * extent.kept_per_position,
-    )
+    at, kept = JOB_SIZE * graph, first_state // extent.states * extent.kept
     jobs[at + GRAPH], jobs[at + LONGEST] = graph, extent.longest
     jobs[at + FIRST_ROW] = extent.first_row + graph * extent.utterance_step
     jobs[at + ARCS_AT], jobs[at + STATES_AT] = first_arc, first_state
@@ -183,7 +184,7 @@ def _list_sweep(
     if thread() == 0:
         sums.levels[2 * block()] = own.first_level
         sums.levels[2 * block() + 1] = own.first_level + levels
-        end = own.first_term
+        end = own.first_sum
         for level in range(own.first_level, own.first_level + levels + 1):
             end += sums.first_sums[level]
             sums.first_sums[level] = end
@@ -226,7 +227,7 @@ def _list_posteriors(
         if count:
             first = own.first_term + atomic_add(own.counters, _TERMS, count)
             for term in range(first, first + count, MOST_TERMS):
-                index = own.first_term + atomic_add(own.counters, _SUMS, np.int32(1))
+                index = own.first_sum + atomic_add(own.counters, _SUMS, np.int32(1))
                 _write_sum(sums, index, column, term, min(MOST_TERMS, first + count - term))
             scratch[cells + column] = first
     barrier()
@@ -238,8 +239,8 @@ def _list_posteriors(
             sums.scores[term] = 0.0 if graphs.by_state else -graphs.costs[arc]
     if thread() == 0:
         sums.levels[2 * block()] = own.first_level
-        sums.first_sums[own.first_level] = own.first_term
-        sums.first_sums[own.first_level + 1] = own.first_term + own.counters[_SUMS]
+        sums.first_sums[own.first_level] = own.first_sum
+        sums.first_sums[own.first_level + 1] = own.first_sum + own.counters[_SUMS]
 
 
 @helper

@@ -45,12 +45,15 @@ class Room(NamedTuple):
     """How many slots, states and arcs each position has, and scratch for each state.
 
     Attributes:
+        usable: The first slots, which are those to follow; likewise after an ε arc.
         kept: States whose scores the posteriors need. They are numbered first.
         passing: States that only pass scores on. Those in use are numbered next, with no gaps.
         queue: A state and its key, for each state found.
     """
 
     slots: int
+    usable: int
+    usable_after_skip: int
     kept: int
     passing: int
     arcs: int
@@ -94,7 +97,9 @@ def spell_transcripts(tokens: Graphs, rules: Rules, room: Room, frames: Graphs) 
     start = _spelling_state(room, own, 0, 0, 0, 0) if thread() == 0 else 0
     # Starting inside every token at once takes a few rounds, and not one for each position.
     first_slot = own.first_position * room.slots
-    for arc in range(first_slot + thread(), first_slot + own.positions * room.slots, num_threads()):
+    for item in range(thread(), own.positions * room.usable_after_skip, num_threads()):
+        position = item // room.usable_after_skip
+        arc = first_slot + item + position * (room.slots - room.usable_after_skip)
         if tokens.columns[arc] >= 0 and tokens.costs[arc] < math.inf:
             _spelling_state(
                 room, own, wide(tokens.destinations[arc]), tokens.columns[arc] + 1, 1, 0
@@ -111,7 +116,7 @@ def spell_transcripts(tokens: Graphs, rules: Rules, room: Room, frames: Graphs) 
                     state = _spelling_state(room, own, position, new_token, new_phase, 0)
                     _add_arc(room, own, frames, source, state, label - 1, 0.0)
             first = first_slot + position * room.slots
-            for arc in range(first, first + room.slots):
+            for arc in range(first, first + (room.usable_after_skip if key & 1 else room.usable)):
                 label, cost = tokens.columns[arc] + 1, tokens.costs[arc]
                 allowed, new_token, new_phase, waits = follow(label, token, phase, rules)
                 if allowed and cost < math.inf:

@@ -20,17 +20,20 @@ from arcloom.cuda.dialect import (
 from arcloom.cuda.launch import gpu_kernel
 from arcloom.cuda.targets import Rows, Transcripts, own_row, positions_before
 from arcloom.cuda.trellis_kernels import Graphs, write_shape
+from arcloom.cuda.vectors import log_add
 from arcloom.jit import helper
 
-# What a slot holds: the next token; the last one again; an ε arc past some tokens, if they are
-# doubtful; a column in place of a word; a column between words; room for an alternative.
-NEXT, AGAIN, SKIPPING, FOR_WORD, BETWEEN_WORDS, SPARE = range(6)
+# What a slot holds: the next token; the last one again; a column in place of a word; a column
+# between words; room for an alternative; an ε arc for all runs of skips that pass so many tokens;
+# an ε arc that is one skip. A position's slots come in this order.
+NEXT, AGAIN, FOR_WORD, BETWEEN_WORDS, SPARE, RUN, SKIPPING = range(7)
 
 
 class Slots(NamedTuple):
     """Each slot's kind, its column or the number of tokens that it skips, and its cost.
 
     Attributes:
+        runs: How many are of the kind `RUN`; likewise `skips`. Each passes one more than the last.
         word_starts: For each column, whether its token starts a word. With no words, all do.
     """
 
@@ -38,6 +41,8 @@ class Slots(NamedTuple):
     details: Int64s
     costs: Float64s
     size: int
+    runs: int
+    skips: int
     word_starts: Int8s
     has_words: bool
 
@@ -110,6 +115,22 @@ def write_transcripts(batch: Transcripts, slots: Slots, doubts: Doubts, graphs: 
             graphs.destinations[arc], graphs.columns[arc] = state + 1, doubts.columns[other]
             shortfall = doubts.confidences[first + state] - doubts.likelihoods[other]
             graphs.costs[arc] = max(shortfall, 0.0)
+    for state in range(thread(), count, num_threads()):
+        _add_up_runs(slots, graphs.costs, first_arc + (state + 1) * slots.size, count - state)
+
+
+@helper
+def _add_up_runs(slots: Slots, costs: Float64s, end: int, tokens_left: int) -> None:
+    """Give each run from the state whose slots end at `end` the total of the skips that make it."""
+    runs, skips = end - slots.skips - slots.runs - 1, end - slots.skips - 1
+    for length in range(1, min(slots.runs, tokens_left) + 1):
+        total = -math.inf
+        for last in range(1, min(slots.skips, length) + 1):
+            before = costs[runs + length - last] if last < length else 0.0
+            total = log_add(
+                total, -before - costs[skips + (length - last) * slots.size + last], costs
+            )
+        costs[runs + length] = -total
 
 
 @helper
@@ -123,7 +144,7 @@ def _arc_in(
         return state + 1, batch.tokens[first + state], cost
     if kind == AGAIN and state > 0:
         return state, batch.tokens[first + state - 1], cost
-    if kind == SKIPPING and state + detail <= count:
+    if kind >= RUN and state + detail <= count:
         return state + detail, -1, cost
     if kind == BETWEEN_WORDS and _is_boundary(batch, slots, state, count):
         return state, detail, cost

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array, as_int32, read_only
+from arcloom.devices import cpu_only
 from arcloom.errors import ArcloomError
 from arcloom.graph.growing import wide
 from arcloom.graph.targets import Targets
@@ -12,6 +13,7 @@ from arcloom.jit import helper, kernel
 
 def as_repeat_labels(values: ArrayLike | None, columns: int) -> Array:
     """Return the columns that mean "the last token once more", "twice more" and so on."""
+    cpu_only("reading repeat_labels", values)
     labels = as_int32(() if values is None else values, "repeat_labels")
     if labels.ndim != 1 or ((labels < 0) | (labels >= columns)).any():
         raise ArcloomError(f"repeat_labels must be columns from 0 to {columns - 1}")

@@ -62,6 +62,11 @@ def check_confidences(confidences: Array) -> None:
         raise ArcloomError(f"a confidence is from 0 to 1, not {confidences[wrong][0]}")
 
 
+def check_confidence_count(confidences: int, tokens: int) -> None:
+    if confidences != tokens:
+        raise ArcloomError(f"there are {confidences} confidences for {tokens} tokens")
+
+
 def units_passed(output_labels: Array) -> Array:
     """Return how many units of the transcript each arc moves past."""
     single = (output_labels == KEEP) | (output_labels == ALTERNATIVE)

@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from arcloom.arrays import Array
 from arcloom.graph.growing import wide
 from arcloom.jit import helper
-from arcloom.language.backoff import NO_ARC, SENTENCE_END, find_arc
+from arcloom.language.backoff import NO_ARC, SENTENCE_END, BackoffArrays, find_arc
 
 
 class ModelSizes(NamedTuple):
@@ -15,6 +17,11 @@ class ModelSizes(NamedTuple):
     order: int
     ngrams: int
     parameters: int
+
+
+def all_costs(lm: BackoffArrays) -> Array:
+    """Return a copy of every parameter."""
+    return np.concatenate([lm.costs, lm.backoff_costs])
 
 
 @helper

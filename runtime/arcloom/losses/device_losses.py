@@ -6,14 +6,12 @@ import numpy as np
 
 from arcloom.arrays import Array
 from arcloom.cuda.memory import cupy
-from arcloom.cuda.targets import Limits
 from arcloom.devices import beside
 from arcloom.graph.batch import GraphBatch
-from arcloom.graph.targets import Targets, checked_targets
 from arcloom.graph.topology import EXACT
 from arcloom.losses.result import Loss, Reduction
-from arcloom.losses.terms import TokenTerm, why_impossible
-from arcloom.score.device_targets import device_targets
+from arcloom.losses.terms import TokenTerm, read_targets, why_impossible
+from arcloom.score.device_targets import DeviceTargets
 from arcloom.score.device_tokens import score_sequences
 from arcloom.score.device_trellis import DeviceJobs, DeviceLayout, Wanted
 from arcloom.score.emissions import Emissions, as_emissions, column_index
@@ -29,19 +27,16 @@ def plain_ctc(
     gradient: bool,
 ) -> Loss:
     """Return `ctc` under the exact topology, given (targets, lengths, target lengths)."""
-    emissions = as_emissions(log_probs)
-    size, (frames, columns) = emissions.size, emissions.shape[-2:]
-    blank = column_index(blank, columns)
-
-    def read() -> Targets:
-        return checked_targets(given[0], given[2], size, columns, blank)
+    emissions = as_emissions(log_probs, given[1])
+    size, blank = emissions.size, column_index(blank, emissions.num_columns)
+    targets = read_targets(emissions, (given[0], given[2]), emissions.num_columns, blank)
+    assert isinstance(targets, DeviceTargets)
 
     def explain(utterance: int) -> str:
         lengths, tokens = targets.checked()
         graph = TokenTerm(tokens.chains(), blank, EXACT).graph(utterance)
         return why_impossible("the target", graph, int(lengths[utterance]))
 
-    targets = device_targets(given, size, Limits(2**62, frames, columns, blank), read)
     reducer = Reduction(
         reduction,
         size,

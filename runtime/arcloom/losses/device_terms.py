@@ -4,8 +4,7 @@
 """
 
 import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from arcloom.arrays import Array
 from arcloom.cuda import transcripts
 from arcloom.cuda.memory import cupy
-from arcloom.devices import beside
+from arcloom.devices import arrays_like
 from arcloom.errors import ArcloomError
 from arcloom.graph.graph import Graph
 from arcloom.graph.targets import Targets
@@ -21,7 +20,7 @@ from arcloom.graph.topology import Topology
 from arcloom.graph.transcripts import BypassRules
 from arcloom.losses.terms import DeviceTerm, Term
 from arcloom.losses.weak_arguments import one_confidence
-from arcloom.score.device_products import Product, composition, score_products, spelling
+from arcloom.score.device_products import MOST_ROOM, Builder, composition, score_products, spelling
 from arcloom.score.device_targets import DeviceTargets, Ragged
 from arcloom.score.device_tokens import score_with_star
 from arcloom.score.device_transcripts import Shape, Slot, with_doubts
@@ -43,8 +42,17 @@ def spelled(
     num_columns: int,
 ) -> Term:
     """Do as `TokenTerm`."""
-    product = spelling(shape, topology, blank, num_columns, targets.most_tokens)
-    return _term(targets, on_host, shape, product, blank)
+    shapes = [shape]
+    if shape.reach > 1 and topology is not None and targets.widths is not None:
+        shapes.insert(0, shape.with_runs())
+    builders = [spelling(own, topology, blank, num_columns, targets.most_tokens) for own in shapes]
+    if shape.count(transcripts.BETWEEN_WORDS) > 1 and not builders[-1].suits(targets):
+        # The CPU would only build a graph as large.
+        raise ArcloomError(
+            f"insertions among {num_columns} columns need {builders[-1].nbytes:,} bytes for each "
+            f"token on a GPU, and a target may have {MOST_ROOM:,}; score this batch on the CPU"
+        )
+    return _term(targets, on_host, builders, blank)
 
 
 def composed(
@@ -57,10 +65,8 @@ def composed(
     counted: bool = False,
 ) -> Term:
     """Score a graph's paths that write each target. If `counted`, its arcs' costs are "weights"."""
-    product = composition(graph, costs, shape, counted)
-    if product is None:
-        return on_host(targets.read())
-    return _term(targets, on_host, shape, product)
+    builder = composition(graph, costs, shape, counted)
+    return _term(targets, on_host, [builder] if builder else [])
 
 
 def starred(
@@ -83,29 +89,28 @@ def skipping(
 ) -> Shape:
     """Return the shape of `bypass`, whose `loops` at every position are columns and their costs."""
     if (value := one_confidence(confidences)) is not None:
-        values = cupy.zeros(len(targets.batch.tokens), np.float64)
-        given: Ragged | None = Ragged(values + beside(values, value), targets.widths)
+        values = arrays_like(value).zeros(len(targets.batch.tokens), np.float64) + value
+        given: Ragged | None = Ragged(values, targets.widths)
     else:
         given = Ragged.of(confidences, "confidences", "fiu", len(targets.lengths))
     if given is None:
-        raise ArcloomError("confidences must have one number for each token of each target")
-    spans = range(1, min(rules.max_span, targets.most_tokens) + 1)
-    slots = [
-        *CHAIN.slots,
-        *(Slot(transcripts.SKIPPING, span, rules.token_bypass_cost * span) for span in spans),
-        *(Slot(transcripts.BETWEEN_WORDS, *loop) for loop in loops),
-    ]
-    confident_cost = rules.universal_bypass_cost if rules.universal_bypass else math.inf
-    return with_doubts(slots, targets, given, (rules.threshold, confident_cost), alternatives)
+        raise ArcloomError("confidences must have one value for each token of each target")
+    slots = [*CHAIN.slots, *(Slot(transcripts.BETWEEN_WORDS, *loop) for loop in loops)]
+    return with_doubts(slots, targets, given, rules, alternatives)
 
 
 def _term(
-    targets: DeviceTargets, on_host: OnHost, shape: Shape, product: Product, blank: int = 0
+    targets: DeviceTargets, on_host: OnHost, builders: Iterable[Builder], blank: int = 0
 ) -> Term:
+    """Use the first builder whose room is within bounds, or else build on the CPU."""
+    builder = next((own for own in builders if own.suits(targets)), None)
+    if builder is None:
+        return on_host(targets.read())
+
     def run(emissions: Emissions, request: Request) -> tuple[Array, dict[str, Array]]:
         assert request.scales is not None
-        score = functools.partial(score_products, targets, shape, product, request.scales)
-        if shape.count(transcripts.FOR_WORD):
+        score = functools.partial(score_products, targets, builder, request.scales)
+        if builder.shape.count(transcripts.FOR_WORD):
             return score_with_star(
                 lambda *given: score(*given)[0], emissions, blank, request.gradient
             ), {}

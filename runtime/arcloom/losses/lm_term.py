@@ -15,7 +15,7 @@ from arcloom.graph.targets import Targets
 from arcloom.jit import kernel
 from arcloom.language.backoff import SENTENCE_END, BackoffArrays
 from arcloom.language.model import LanguageModel
-from arcloom.language.sentence_costs import ModelSizes, list_parameters
+from arcloom.language.sentence_costs import ModelSizes, all_costs, list_parameters
 from arcloom.score.emissions import as_floats
 from arcloom.score.origins import sum_by_origin
 
@@ -70,7 +70,7 @@ def language_model_term(
 
 def lm_costs(lm: LanguageModel) -> Array:
     """Return a copy of a model's n-gram costs, then its back-off costs, to learn as `lm_costs`."""
-    return np.concatenate([lm.arrays.costs, lm.arrays.backoff_costs])
+    return all_costs(lm.arrays)
 
 
 def _paid_on_host(

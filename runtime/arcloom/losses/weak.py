@@ -99,7 +99,7 @@ def bypass(
     others = listed_alternatives(listed, emissions.size, width, column)
 
     def on_host(tokens: Targets) -> Term:
-        values = confidence_of_each(confidences, targets, tokens)
+        values = confidence_of_each(confidences, targets, tokens.lengths)
         return term_of(_skipping_graphs(tokens, values, others, rules))
 
     if isinstance(tokens, Targets):
@@ -111,10 +111,10 @@ def bypass(
         if rules.insertion_cost is not None:
             loops += [(other, rules.insertion_cost) for other in range(width) if other != column]
         given = confidences
-        if not devices.any_on_gpu(targets, target_lengths, confidences):
-            # These can be checked at once, with no wait.
-            given = confidence_of_each(confidences, targets, tokens.read())
-            others.places_in(tokens.read())
+        if not devices.on_gpu(tokens.lengths):  # What is on the host can then be checked at once.
+            others.check(tokens.lengths)
+            if not devices.any_on_gpu(confidences):
+                given = confidence_of_each(confidences, targets, tokens.lengths)
         shape = skipping(tokens, given, others, rules, loops)
         numerator = spelled(tokens, on_host, shape, column, spelling, width)
     return transcript_loss(numerator, (column, spelling), tokens.lengths, emissions, **options)
@@ -135,7 +135,7 @@ def bypass_graph(
     """
     rules, blank = rules or BypassRules(), column_index(blank, num_columns)
     tokens = checked_targets(target, None, 1, num_columns, blank)
-    values = confidence_of_each(confidences, target, tokens)
+    values = confidence_of_each(confidences, target, tokens.lengths)
     check_type(rules, "rules", BypassRules)
     others = listed_alternatives([alternatives], 1, num_columns, blank)
     graphs = _skipping_graphs(tokens, values, others, rules)
@@ -207,7 +207,8 @@ def _skipping_graphs(
     shape = Transcripts(tokens)
     parts = [shape.kept(), shape.skips(confidences, rules)]
     if len(others.tokens):
-        places = others.places_in(tokens)
+        others.check(tokens.lengths)
+        places = tokens.offsets[others.owners] + others.positions
         shortfalls = confidences[places] - others.confidences
         parts.append(shape.alternatives(places, others.tokens, shortfalls))
     if rules.insertion_cost is not None:

@@ -12,7 +12,7 @@ from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
 from arcloom.graph.targets import Targets
 from arcloom.graph.training_graphs import TrainingGraph
-from arcloom.graph.transcripts import DEFAULT_CONFIDENCE, check_confidences
+from arcloom.graph.transcripts import DEFAULT_CONFIDENCE, check_confidence_count, check_confidences
 from arcloom.score.emissions import Emissions, as_floats, column_index
 
 Alternative = tuple[int, int, float]  # Position, token and confidence.
@@ -28,12 +28,10 @@ class Alternatives(NamedTuple):
     tokens: Array
     confidences: Array
 
-    def places_in(self, targets: Targets) -> Array:
-        """Return the place of each among all of the targets' tokens."""
-        if (self.positions >= targets.lengths[self.owners]).any():
+    def check(self, lengths: Array) -> None:
+        """Refuse a position past the end of its target, given the targets' lengths."""
+        if (self.positions >= lengths[self.owners]).any():
             raise ArcloomError(_OUTSIDE)
-        places: Array = targets.offsets[self.owners] + self.positions
-        return places
 
 
 _NO_ALTERNATIVES = Alternatives._make(np.empty((4, 0), np.int64))
@@ -73,27 +71,27 @@ def one_confidence(confidences: Any) -> Array | None:
     return value
 
 
-def confidence_of_each(confidences: Any, targets: Any, tokens: Targets) -> Array:
-    """Return the confidence of each token, from values laid out as `targets` are."""
-    confidences, targets = on_host(confidences), on_host(targets)
+def confidence_of_each(confidences: Any, targets: Any, lengths: Array) -> Array:
+    """Return the confidence of each token, from values laid out as `targets` are.
+
+    Only the shape of those is read. `lengths` are their numbers of tokens.
+    """
+    confidences, total = on_host(confidences), int(lengths.sum())
     if (value := one_confidence(confidences)) is not None:
-        values = np.full(len(tokens.tokens), value)
+        values = np.full(total, value)
     elif getattr(targets, "ndim", 0) == 2 and getattr(confidences, "shape", None) == targets.shape:
-        values = confidences[np.arange(confidences.shape[1]) < tokens.lengths[:, None]]
+        values = confidences[np.arange(confidences.shape[1]) < lengths[:, None]]
     elif len(confidences) and np.ndim(confidences[0]):
         widths = np.array([len(row) for row in confidences])
         nested = len(targets) and np.ndim(targets[0])
-        expected = [len(row) for row in targets] if nested else tokens.lengths
-        if not (np.array_equal(widths, expected) or np.array_equal(widths, tokens.lengths)):
+        expected = [len(row) for row in targets] if nested else lengths
+        if not (np.array_equal(widths, expected) or np.array_equal(widths, lengths)):
             raise ArcloomError("confidences must have one value for each token of each target")
         values = as_floats(np.concatenate(list(confidences)), "confidences")
-        values = values[concatenated_ranges(offsets_of(widths)[:-1], tokens.lengths)]
+        values = values[concatenated_ranges(offsets_of(widths)[:-1], lengths)]
     else:
         values = as_floats(confidences, "confidences")
-        if len(values) != len(tokens.tokens):
-            raise ArcloomError(
-                f"there are {len(values)} confidences for {len(tokens.tokens)} tokens"
-            )
+        check_confidence_count(len(values), total)
     values = as_floats(values, "confidences").astype(np.float64)
     check_confidences(values)
     return values

@@ -13,9 +13,8 @@ from arcloom.arrays import Array
 from arcloom.cuda import arranging, memory, products, transcripts
 from arcloom.cuda import trellis_kernels as kernels
 from arcloom.cuda.memory import cupy
-from arcloom.errors import ArcloomError
+from arcloom.cuda.targets import Transcripts
 from arcloom.graph.graph import Graph
-from arcloom.graph.growing import MAX_ARCS
 from arcloom.graph.topology import Topology
 from arcloom.graph.topology_product import OWN_MOVES
 from arcloom.score.composition import as_left_side
@@ -26,18 +25,19 @@ from arcloom.score.emissions import Emissions
 from arcloom.score.origins import sum_by_origin
 from arcloom.score.product_widths import Widths, product_widths
 
-# About what an arc and a state take, from the graph of tokens to the arranged sums.
-_BYTES_PER_ARC, _BYTES_PER_STATE = 150, 120
+# The most bytes to reserve for graphs that cannot be built in smaller parts.
+MOST_ROOM = 2**31
 
 
-class Product(NamedTuple):
-    """How graphs of tokens become graphs of frames, and the room that each position then needs.
+class Builder(NamedTuple):
+    """How targets become graphs of frames, and the room that each position then needs.
 
     Attributes:
         build: Given the graphs of tokens, the room and the graphs to fill, it returns any origins.
         num_weights: The arcs of a graph that was composed with, if their gradient is wanted.
     """
 
+    shape: Shape
     kept: int
     passing: int
     arcs: int
@@ -45,22 +45,46 @@ class Product(NamedTuple):
     by_state: bool = False
     num_weights: int | None = None
 
+    @property
+    def states(self) -> int:
+        return self.kept + self.passing
+
+    @property
+    def sums(self) -> int:
+        return max(2 * self.states, 0 if self.by_state else self.arcs)
+
+    @property
+    def nbytes(self) -> int:
+        """About what a position takes, from its graph of tokens to its arranged sums."""
+        return 20 * len(self.shape.slots) + 72 * self.arcs + 48 * self.sums + 120 * self.states
+
+    def suits(self, targets: DeviceTargets) -> bool:
+        """Tell whether the room for the largest part of a batch is within bounds."""
+        widths = targets.batch.tokens.size if targets.widths is None else targets.widths
+        return self.nbytes * (int(np.max(widths, initial=0)) + 1) <= MOST_ROOM
+
+
+def _usable_slots(shape: Shape) -> tuple[int, int]:
+    """Return the slots to follow, and those to follow after an ε arc. Runs stand in for skips."""
+    runs = shape.count(transcripts.RUN)
+    usable = len(shape.slots) - (shape.count(transcripts.SKIPPING) if runs else 0)
+    return usable, usable - runs
+
 
 def spelling(
     shape: Shape, topology: Topology | None, blank: int, num_columns: int, most_tokens: int
-) -> Product:
+) -> Builder:
     """Return the product with a topology, or with none the graphs of tokens as they are."""
-    slots, skips = len(shape.slots), shape.count(transcripts.SKIPPING)
     if topology is None:
-        return Product(1, 0, slots)
+        return Builder(shape, 1, 0, len(shape.slots))
     own = shape.count(transcripts.NEXT, transcripts.SPARE)
     naming = transcripts.FOR_WORD, transcripts.BETWEEN_WORDS
     fixed = len({slot.detail for slot in shape.slots if slot.kind in naming})
     blanks = 1 if topology.spacing is None else topology.spacing + 2
     kept = min(own + fixed, num_columns) * (topology.max_duration or 1) + blanks
-    # A skip carries along the token that came before it, which may be any of the target's.
-    carried = min(own * most_tokens + fixed, num_columns)
-    passing = (carried if topology.blank_between_repeats else 1) + blanks if skips else 0
+    # Skips carry along the token that came before them.
+    carried = min(own * shape.reach + fixed, num_columns) if topology.blank_between_repeats else 1
+    passing = carried + blanks if shape.reach else 0
 
     def build(tokens: kernels.Graphs, room: products.Room, frames: kernels.Graphs) -> None:
         threads = (most_tokens + 1) * kept
@@ -68,10 +92,12 @@ def spelling(
             len(tokens.shapes), threads, tokens, topology.rules(blank), room, frames
         )
 
-    return Product(kept, passing, kept * OWN_MOVES + (kept + passing) * slots, build, by_state=True)
+    usable, after_skip = _usable_slots(shape)
+    arcs = kept * (OWN_MOVES + usable) + passing * after_skip
+    return Builder(shape, kept, passing, arcs, build, by_state=True)
 
 
-class _LeftSide:
+class _Measured:
     """A graph to compose with, measured once and uploaded once for each stream that reads it."""
 
     def __init__(self) -> None:
@@ -79,12 +105,12 @@ class _LeftSide:
         self.resident: dict[Any, list[Array]] = {}
 
 
-_LEFT_SIDES: weakref.WeakKeyDictionary[Graph, _LeftSide] = weakref.WeakKeyDictionary()
+_MEASURED: weakref.WeakKeyDictionary[Graph, _Measured] = weakref.WeakKeyDictionary()
 
 
-def composition(graph: Graph, costs: Array | None, shape: Shape, counted: bool) -> Product | None:
+def composition(graph: Graph, costs: Array | None, shape: Shape, counted: bool) -> Builder | None:
     """Return the product with a graph's output; None if no bound on its size can be found."""
-    side, repeating = _LEFT_SIDES.setdefault(graph, _LeftSide()), shape.count(transcripts.AGAIN) > 0
+    side, repeating = _MEASURED.setdefault(graph, _Measured()), shape.count(transcripts.AGAIN) > 0
     if repeating not in side.widths:
         side.widths[repeating] = product_widths(graph, repeating)
     widths = side.widths[repeating]
@@ -104,13 +130,13 @@ def composition(graph: Graph, costs: Array | None, shape: Shape, counted: bool) 
         products.compose_transcripts(len(tokens.shapes), threads, left, tokens, room, product)
         return origins
 
-    return Product(widths.states, 0, widths.arcs, build, False, graph.num_arcs if counted else None)
+    weights = graph.num_arcs if counted else None
+    return Builder(shape, widths.states, 0, widths.arcs, build, num_weights=weights)
 
 
 def score_products(
     targets: DeviceTargets,
-    shape: Shape,
-    product: Product,
+    builder: Builder,
     scales: Array,
     emissions: Emissions,
     gradient: Array | None,
@@ -119,30 +145,19 @@ def score_products(
 
     `scales` times the costs' gradient is added to the rows of `gradient`.
     """
-    longest, backward = emissions.shape[-2], gradient is not None
-    states, table = product.kept + product.passing, 2 * (longest + 1) * product.kept * backward
-    weights = product.num_weights if backward else None
-    costs, counts = cupy.empty(emissions.size, np.float64), [cupy.zeros((0, weights or 0))]
-    most = targets.most_tokens + 1
-    room = 8 * table + _BYTES_PER_STATE * states + _BYTES_PER_ARC * product.arcs
-    for group, batch, positions in targets.groups(room):
-        size = group.stop - group.start
+    longest, backward, most = emissions.shape[-2], gradient is not None, targets.most_tokens + 1
+    table, weights = 2 * (longest + 1) * builder.kept * backward, builder.num_weights
+    is_counted = backward and weights is not None
+    costs = cupy.empty(emissions.size, np.float64)
+
+    def score(group: slice, batch: Transcripts, positions: int) -> Array | None:
+        """Score one part, whose memory is free again when this returns."""
+        size, step = group.stop - group.start, emissions.utterance_step
+        room = positions, builder.states, builder.kept, builder.arcs, builder.sums
         extent = arranging.Extent(
-            size=size,
-            states=positions * states,
-            arcs=positions * product.arcs,
-            states_per_position=states,
-            kept_per_position=product.kept,
-            first_row=group.start * emissions.utterance_step,
-            utterance_step=emissions.utterance_step,
-            longest=longest,
-            columns=emissions.num_columns,
+            size, *room, group.start * step, step, longest, emissions.num_columns
         )
-        if max(extent.arcs, extent.states) > MAX_ARCS:
-            raise ArcloomError(
-                f"the targets' graphs may need {extent.arcs:,} arcs, over the limit of {MAX_ARCS:,}"
-            )
-        graphs, origins = _built(shape.graphs(group, batch, positions), shape, product, extent)
+        graphs, origins = _built(builder.shape.graphs(group, batch, positions), builder, positions)
         resident, jobs = _arranged(graphs, extent, emissions.rows, backward)
         work = kernels.Work(
             rows=emissions.rows,
@@ -157,33 +172,40 @@ def score_products(
             tropical=False,
             backward=backward,
         )
-        taken = None if weights is None else (cupy.zeros(extent.arcs), cupy.zeros(extent.states))
         bounds = Bounds(
             size,
-            widths=(1, most * states),
-            kept=(1, most * product.kept),
-            arcs=most * product.arcs,
-            column_sums=min(most * product.kept, emissions.num_columns + most),
+            widths=(1, most * builder.states),
+            kept=(1, most * builder.kept),
+            arcs=most * builder.arcs,
+            column_sums=min(most * builder.kept, emissions.num_columns + most),
             frames=longest,
-            vectors=4 * extent.states,
+            vectors=4 * positions * builder.states,
         )
-        outputs = outputs_for(Wanted(False, scales, gradient, taken), emissions.rows)
-        sweep(resident, work, outputs, bounds)
-        if weights is not None and taken is not None and origins is not None:
-            counts.append(sum_by_origin(taken[0], origins, size * weights).reshape(size, weights))
-    return costs, None if weights is None else np.concatenate(counts)
+        taken = (
+            cupy.zeros(len(graphs.costs) * is_counted),
+            cupy.zeros(len(graphs.final_costs) * is_counted),
+        )
+        wanted = Wanted(False, scales, gradient, taken if is_counted else None)
+        sweep(resident, work, outputs_for(wanted, emissions.rows), bounds)
+        if not is_counted or origins is None or weights is None:
+            return None
+        return sum_by_origin(taken[0], origins, size * weights).reshape(size, weights)
+
+    counts = [score(*part) for part in targets.groups(8 * table + builder.nbytes)]
+    return costs, np.concatenate([cupy.zeros((0, weights)), *counts]) if is_counted else None
 
 
 def _built(
-    tokens: kernels.Graphs, shape: Shape, product: Product, extent: arranging.Extent
+    tokens: kernels.Graphs, builder: Builder, positions: int
 ) -> tuple[kernels.Graphs, Array | None]:
     """Return the graphs of frames, and any origins of their arcs."""
-    if product.build is None:
+    if builder.build is None:
         return tokens, None
-    graphs = empty_graphs(extent.size, extent.states, extent.arcs, product.by_state)
-    keys, queue = cupy.empty(extent.states, np.int64), cupy.empty(2 * extent.states, np.int64)
-    room = products.Room(len(shape.slots), product.kept, product.passing, product.arcs, keys, queue)
-    return graphs, product.build(tokens, room, graphs)
+    states, shape = positions * builder.states, builder.shape
+    graphs = empty_graphs(len(tokens.shapes), states, positions * builder.arcs, builder.by_state)
+    sizes = len(shape.slots), *_usable_slots(shape), builder.kept, builder.passing, builder.arcs
+    room = products.Room(*sizes, cupy.empty(states, np.int64), cupy.empty(2 * states, np.int64))
+    return graphs, builder.build(tokens, room, graphs)
 
 
 def _arranged(
@@ -191,21 +213,25 @@ def _arranged(
 ) -> tuple[Resident, Array]:
     """Return the graphs ready to sweep, and their jobs."""
     parts = arranging.NUM_PARTS if backward else 1
-    terms, spare = parts * extent.arcs, arranging.SPARE_LEVELS * extent.size
-    operands, others = cupy.empty((2, terms), np.int32)
+    positions, blocks = parts * extent.positions, parts * extent.size
+    operands, others = cupy.empty((2, positions * extent.arcs), np.int32)
     sums = kernels.Sums(
-        levels=cupy.empty((parts * extent.size, 2), np.int32),
-        first_sums=cupy.empty(parts * (extent.states + spare), np.int32),
-        sums=cupy.empty((terms, kernels.SUM_SIZE), np.int32),
+        levels=cupy.empty((blocks, 2), np.int32),
+        first_sums=cupy.empty(
+            positions * extent.states + arranging.SPARE_LEVELS * blocks, np.int32
+        ),
+        sums=cupy.empty((positions * extent.sums, kernels.SUM_SIZE), np.int32),
         operands=operands,
         others=others,
         arcs=others[:0],  # Only best paths read them.
-        scores=cupy.empty(terms, rows.dtype),
+        scores=cupy.empty(len(operands), rows.dtype),
     )
-    cells = parts * extent.states * arranging.SCRATCH_PER_STATE + extent.size * extent.columns
-    scratch = cupy.empty(cells, np.int32)
-    jobs = cupy.empty((extent.size, kernels.JOB_SIZE), np.int64)
-    threads = extent.arcs // extent.size
-    arranging.arrange_graphs(parts * extent.size, threads, graphs, extent, sums, scratch, jobs)
+    cells = positions * extent.states * arranging.SCRATCH_PER_STATE + extent.size * extent.columns
+    scratch, jobs = (
+        cupy.empty(cells, np.int32),
+        cupy.empty((extent.size, kernels.JOB_SIZE), np.int64),
+    )
+    threads = len(operands) // blocks
+    arranging.arrange_graphs(blocks, threads, graphs, extent, sums, scratch, jobs)
     columns = sums._replace(levels=sums.levels[arranging.POSTERIORS * extent.size :])
     return Resident(graphs, sums, columns), jobs

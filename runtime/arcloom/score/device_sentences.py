@@ -12,7 +12,7 @@ from arcloom.cuda.memory import cupy
 from arcloom.cuda.targets import Transcripts
 from arcloom.cuda.walks import Histories, walk_sentences
 from arcloom.language.model import LanguageModel
-from arcloom.language.sentence_costs import ModelSizes
+from arcloom.language.sentence_costs import ModelSizes, all_costs
 
 _RESIDENT: weakref.WeakKeyDictionary[LanguageModel, dict[Any, list[Array]]] = (
     weakref.WeakKeyDictionary()
@@ -29,8 +29,7 @@ def parameters_paid(
     resident, stream = _RESIDENT.setdefault(lm, {}), memory.current_stream()
     if stream not in resident:
         arrays = [getattr(lm.arrays, name) for name in Histories._fields]
-        costs = np.concatenate([lm.arrays.costs, lm.arrays.backoff_costs])
-        resident[stream] = memory.upload_all(*arrays, costs)
+        resident[stream] = memory.upload_all(*arrays, all_costs(lm.arrays))
     *histories, costs = resident[stream]
     # Padding, and a token past the texts, read the last entry, which is no word.
     ids = np.append(lm.word_ids(map(str, texts)), np.int32(0))

@@ -36,8 +36,9 @@ def score_sequences(
         )
         sweep_chains(size << backward, width, chains, batch, shared_bytes=shared_room(4, 4 * width))
         if gradient is not None:
-            arguments = chains, batch, scales[group], gradient[first_row:]
-            add_chain_posteriors.over(size * longest * LANES, *arguments)
+            own = scales[group], gradient[first_row:]
+            add_chain_posteriors.over(size * longest * LANES, chains, batch, *own)
+        del chains  # The next part takes its memory.
     found: Array = costs
     return found
 

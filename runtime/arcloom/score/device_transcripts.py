@@ -10,6 +10,9 @@ from arcloom.cuda import memory, transcripts
 from arcloom.cuda.memory import cupy
 from arcloom.cuda.targets import Transcripts
 from arcloom.cuda.trellis_kernels import SHAPE_SIZE, Graphs
+from arcloom.devices import on_gpu
+from arcloom.errors import ArcloomError
+from arcloom.graph.transcripts import BypassRules, check_confidence_count
 from arcloom.score.device_targets import DeviceTargets, Ragged
 
 
@@ -26,21 +29,32 @@ class Shape(NamedTuple):
 
     Attributes:
         word_starts: On the GPU, whether each column starts a word.
+        reach: The most tokens that skips can pass in a row.
     """
 
     slots: Sequence[Slot]
     word_starts: Array | None = None
     doubts: transcripts.Doubts | None = None
+    reach: int = 0
 
     def count(self, *kinds: int) -> int:
         return sum(slot.kind in kinds for slot in self.slots)
+
+    def with_runs(self) -> "Shape":
+        """Return the shape with an arc for each run of skips, so that no path takes two in a row.
+
+        A sweep passes a barrier for each ε arc in a row, in every frame.
+        """
+        runs = [Slot(transcripts.RUN, length, np.inf) for length in range(1, self.reach + 1)]
+        return self._replace(slots=sorted([*self.slots, *runs], key=lambda slot: slot.kind))
 
     def graphs(self, group: slice, batch: Transcripts, positions: int) -> Graphs:
         """Return the graphs of one of `DeviceTargets.groups`."""
         kinds, details, costs = (np.array(field) for field in zip(*self.slots, strict=True))
         kinds, details, costs = memory.upload_all(kinds, details, costs.astype(np.float64))
         starts = cupy.empty(0, np.int8) if self.word_starts is None else self.word_starts
-        slots = transcripts.Slots(kinds, details, costs, len(kinds), starts, len(starts) > 0)
+        sizes = len(kinds), self.count(transcripts.RUN), self.count(transcripts.SKIPPING)
+        slots = transcripts.Slots(kinds, details, costs, *sizes, starts, len(starts) > 0)
         if self.doubts is None:
             doubts = transcripts.Doubts(costs, 0, 0, kinds, kinds, kinds, kinds, costs, False)
         else:
@@ -62,15 +76,14 @@ def with_doubts(
     slots: list[Slot],
     targets: DeviceTargets,
     confidences: Ragged,
-    rules: tuple[float, float],
+    rules: BypassRules,
     alternatives: tuple[Array, Array, Array, Array],
 ) -> Shape:
-    """Return a shape whose skips follow the confidences, and which has the alternatives.
+    """Return the shape of `slots`, any alternatives, and the skips that confidences may allow.
 
-    An utterance for which either is not valid gets a fault in `targets.batch`.
+    An utterance whose confidences or alternatives are not valid gets a fault in `targets.batch`.
 
     Args:
-        rules: The threshold, and the cost of skipping a token that is not below it.
         alternatives: Each one's utterance, position, token and confidence, by utterance.
     """
     owners, positions, others, likely = alternatives
@@ -79,15 +92,49 @@ def with_doubts(
     integers = [own.astype(np.int64) for own in (positions, len(slots) + ranks, others)]
     values = cupy.empty(len(targets.batch.tokens), np.float64)
     listed = memory.upload_all(offsets, *integers, likely.astype(np.float64))
-    doubts = transcripts.Doubts._make([values, *rules, *listed, len(owners) > 0])
-    given, rows = confidences.on_gpu(np.float64, targets.lengths)
-    own, theirs = confidences.widths, targets.widths
-    is_padded = own is not None and theirs is not None and np.array_equal(own, theirs)
-    transcripts.check_doubts(
-        size, targets.most_tokens, given, rows, is_padded, targets.batch, doubts
+    confident_cost = rules.universal_bypass_cost if rules.universal_bypass else np.inf
+    doubts = transcripts.Doubts._make(
+        [values, rules.threshold, confident_cost, *listed, len(owners) > 0]
     )
+    is_padded = _is_padded(confidences, targets)
+    given, rows = confidences.on_gpu(np.float64, targets.lengths)
+    most = targets.most_tokens
+    transcripts.check_doubts(size, most, given, rows, is_padded, targets.batch, doubts)
+
     spares = [Slot(transcripts.SPARE)] * (ranks.max(initial=-1) + 1)
-    return Shape([*slots, *spares], None, doubts)
+    reach = _reach(confidences.values, rules, most)
+    spans = range(1, min(rules.max_span, reach) + 1)
+    skips = [Slot(transcripts.SKIPPING, span, rules.token_bypass_cost * span) for span in spans]
+    return Shape([*slots, *spares, *skips], None, doubts, reach)
+
+
+def _is_padded(confidences: Ragged, targets: DeviceTargets) -> bool:
+    """Tell whether the rows are as wide as the targets'. Refuse shapes that cannot be right."""
+    own, theirs, counts = confidences.widths, targets.widths, targets.lengths
+    if own is not None and theirs is not None and np.array_equal(own, theirs):
+        return True
+    if on_gpu(counts):
+        fits = own is None or theirs is None or bool((own <= theirs).all())
+    else:
+        fits = own is None or np.array_equal(own, counts)
+        if fits:
+            check_confidence_count(len(confidences.values), counts.sum())
+    if not fits:
+        raise ArcloomError("confidences must have one value for each token of each target")
+    return False
+
+
+def _reach(confidences: Array, rules: BypassRules, most: int) -> int:
+    """Return a bound on how many tokens in a row can be skipped."""
+    if on_gpu(confidences) or rules.universal_bypass:
+        return most
+    doubtful = np.flatnonzero(confidences < rules.threshold)
+    if not len(doubtful):
+        return 0
+    # Each skip holds a doubtful token, so two that are further apart than this have no run between.
+    around = 2 * min(rules.max_span, most) - 1
+    firsts = np.flatnonzero(np.diff(doubtful, prepend=-around - 1) > around)
+    return min(int((np.maximum.reduceat(doubtful, firsts) - doubtful[firsts]).max()) + around, most)
 
 
 def _ranks(keys: Array) -> Array:

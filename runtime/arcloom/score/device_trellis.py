@@ -146,6 +146,7 @@ class DeviceLayout:
             )
             bounds = self._bounds._replace(frames=jobs.longest[group].max(), vectors=vectors[-1])
             sweep(resident, work, outputs._replace(path_starts=outputs.path_starts[group]), bounds)
+            del work  # The next part takes its memory.
         if not wanted.paths:
             return found, []
         arcs, starts = memory.download(outputs.path_arcs), memory.download(outputs.path_starts)
