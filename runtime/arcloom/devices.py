@@ -54,7 +54,7 @@ def working_on(values: Any) -> AbstractContextManager[None]:
 
 def cpu_only(feature: str, *values: Any) -> None:
     """Refuse GPU arrays for a feature that has no GPU form."""
-    if any(map(on_gpu, values)):
+    if any_on_gpu(*values):
         raise ArcloomError(
             f"{feature} runs only on the CPU, but an array is on the GPU; move it with .get() "
             "or .cpu()"

@@ -37,7 +37,6 @@ from arcloom.cuda.trellis_kernels import (
     NUM_STATES,
     NUM_TERMS,
     RESULT,
-    SHAPE_SIZE,
     STATES_AT,
     STRIDE,
     SUM_SIZE,
@@ -45,6 +44,7 @@ from arcloom.cuda.trellis_kernels import (
     VECTORS_AT,
     Graphs,
     Sums,
+    shape_of,
 )
 from arcloom.cuda.trellis_layout import MOST_TERMS
 from arcloom.graph.growing import wide
@@ -96,14 +96,16 @@ def arrange_graphs(
     """Write a job for each graph, and in a block each, its sums of one or of all parts."""
     part = block() // extent.size
     graph = block() - part * extent.size
-    at = SHAPE_SIZE * graph
-    first_arc, first_state = graphs.shapes[at + FIRST_ARC], graphs.shapes[at + FIRST_STATE]
+    first_arc, first_state = (
+        shape_of(graphs, graph, FIRST_ARC),
+        shape_of(graphs, graph, FIRST_STATE),
+    )
     position = part * extent.positions + first_state // extent.states
     own = _Own(
         cuda.shared.array(_NUM_COUNTERS, np.int32),
         first_arc,
-        first_arc + graphs.shapes[at + NUM_ARCS],
-        graphs.shapes[at + NUM_STATES],
+        first_arc + shape_of(graphs, graph, NUM_ARCS),
+        shape_of(graphs, graph, NUM_STATES),
         position * extent.arcs,
         position * extent.sums,
         position * extent.states + SPARE_LEVELS * block(),

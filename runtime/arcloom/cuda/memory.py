@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import cupy as cupy
@@ -17,6 +18,7 @@ from arcloom.errors import ArcloomError
 KNOWN_TYPES[cupy.ndarray] = True
 
 _ALIGNMENT = 16
+_RESIDENT: weakref.WeakKeyDictionary[Any, dict[Any, list[Array]]] = weakref.WeakKeyDictionary()
 
 
 def adopt(values: Any, name: str) -> Array:
@@ -95,6 +97,14 @@ def upload_all(*arrays: Array) -> list[Array]:
         else cupy.empty(0, array.dtype)
         for start, array in zip(starts, arrays, strict=False)
     ]
+
+
+def resident(owner: Any, arrays: Callable[[], Iterable[Array]]) -> list[Array]:
+    """Return `upload_all` of an object's arrays, made once for each stream that reads them."""
+    uploads, stream = _RESIDENT.setdefault(owner, {}), current_stream()
+    if stream not in uploads:
+        uploads[stream] = upload_all(*arrays())
+    return uploads[stream]
 
 
 def download(values: Any) -> Array:

@@ -26,8 +26,8 @@ from arcloom.cuda.launch import gpu_kernel
 from arcloom.cuda.trellis_kernels import (
     FIRST_STATE,
     NUM_STATES,
-    SHAPE_SIZE,
     Graphs,
+    shape_of,
     write_shape,
 )
 from arcloom.graph.growing import wide
@@ -176,8 +176,8 @@ def compose_transcripts(left: Left, right: Graphs, room: Room, product: Graphs) 
 
 @helper
 def _begin(tokens: Graphs, room: Room, result: Graphs, counters: Any) -> _Own:
-    first_position = tokens.shapes[SHAPE_SIZE * block() + FIRST_STATE]
-    positions = tokens.shapes[SHAPE_SIZE * block() + NUM_STATES]
+    first_position = shape_of(tokens, block(), FIRST_STATE)
+    positions = shape_of(tokens, block(), NUM_STATES)
     states = room.kept + room.passing
     first_state = first_position * states
     for state in range(first_state + thread(), first_state + positions * states, num_threads()):

@@ -139,7 +139,7 @@ def _describe(work: Work, job: int) -> tuple[int, int, int]:
 
 
 @helper
-def _shape(graphs: Graphs, graph: int, field: int) -> int:
+def shape_of(graphs: Graphs, graph: int, field: int) -> int:
     value: int = graphs.shapes[SHAPE_SIZE * graph + field]
     return value
 
@@ -160,14 +160,14 @@ def sweep_trellis(graphs: Graphs, sums: Sums, work: Work, outputs: Outputs, size
         if thread() == 0 and not reverse:
             work.costs[job] = math.nan
         return
-    first_state, states = _shape(graphs, graph, FIRST_STATE), _shape(graphs, graph, NUM_STATES)
-    num_kept, width = _shape(graphs, graph, NUM_KEPT), _shape(graphs, graph, WIDTH)
+    first_state, states = shape_of(graphs, graph, FIRST_STATE), shape_of(graphs, graph, NUM_STATES)
+    num_kept, width = shape_of(graphs, graph, NUM_KEPT), shape_of(graphs, graph, WIDTH)
     in_shared, fits = cuda.shared.array(0, np.float64), 2 * width <= SHARED_PLACES
     vectors = in_shared if fits else carray(work.vectors, 0)
     now = 0 if fits else work.jobs[JOB_SIZE * job + VECTORS_AT] + 2 * width * reverse
     before = now + width
     for place in range(thread(), width, num_threads()):
-        score = 0.0 if place == _shape(graphs, graph, START) else -math.inf
+        score = 0.0 if place == shape_of(graphs, graph, START) else -math.inf
         if reverse:
             score = -graphs.final_costs[first_state + place] if place < states else -math.inf
         vectors[now + place] = score
@@ -266,11 +266,11 @@ def _finish(
 def _trace(graphs: Graphs, work: Work, outputs: Outputs, job: int, state: int) -> None:
     graph, position, table = _describe(work, job)
     at, scale = JOB_SIZE * job, work.scales[job]
-    place, first_arc = work.jobs[at + PATH_AT], _shape(graphs, graph, FIRST_ARC)
+    place, first_arc = work.jobs[at + PATH_AT], shape_of(graphs, graph, FIRST_ARC)
     if outputs.has_counts:
         atomic_add(carray(outputs.final_counts, 0), work.jobs[at + STATES_AT] + state, scale)
     while True:
-        arc = int(work.tables[table + position * _shape(graphs, graph, WIDTH) + state])
+        arc = int(work.tables[table + position * shape_of(graphs, graph, WIDTH) + state])
         if arc < 0:
             break
         if outputs.has_counts:
@@ -295,7 +295,7 @@ def add_posteriors(graphs: Graphs, sums: Sums, work: Work, gradient: Reals, long
     job = block() // longest
     frame = block() - job * longest
     graph, frames, table = _describe(work, job)
-    cost, scale, states = work.costs[job], work.scales[job], _shape(graphs, graph, NUM_KEPT)
+    cost, scale, states = work.costs[job], work.scales[job], shape_of(graphs, graph, NUM_KEPT)
     if frame >= frames or not abs(cost) < math.inf or scale == 0:
         return
     in_shared, vectors = cuda.shared.array(0, np.float64), carray(work.tables, 0)
@@ -334,19 +334,19 @@ def count_arcs(graphs: Graphs, work: Work, outputs: Outputs, blocks_per_job: int
     """Add how often each job is expected to take each arc, and to end in each state."""
     job = block() // blocks_per_job
     graph, frames, table = _describe(work, job)
-    first_state, states = _shape(graphs, graph, FIRST_STATE), _shape(graphs, graph, NUM_STATES)
+    first_state, states = shape_of(graphs, graph, FIRST_STATE), shape_of(graphs, graph, NUM_STATES)
     cost, scale, at = work.costs[job], work.scales[job], JOB_SIZE * job
     if not abs(cost) < math.inf or scale == 0:
         return
     first = (block() - job * blocks_per_job) * num_threads() + thread()
-    stride, first_arc = blocks_per_job * num_threads(), _shape(graphs, graph, FIRST_ARC)
+    stride, first_arc = blocks_per_job * num_threads(), shape_of(graphs, graph, FIRST_ARC)
     for state in range(first, states, stride):
         score = (
             work.tables[table + frames * states + state] - graphs.final_costs[first_state + state]
         )
         count = scale * exp_of_ratio(score + cost, work.rows)
         atomic_add(carray(outputs.final_counts, 0), work.jobs[at + STATES_AT] + state, count)
-    for arc in range(first_arc + first, first_arc + _shape(graphs, graph, NUM_ARCS), stride):
+    for arc in range(first_arc + first, first_arc + shape_of(graphs, graph, NUM_ARCS), stride):
         column, count = graphs.columns[arc], 0.0
         reads = 1 if column >= 0 else 0
         forward = table + graphs.sources[arc]

@@ -26,6 +26,7 @@ STAR_LOOP = 5
 SKIP = 6
 
 DEFAULT_CONFIDENCE = 0.5
+MISSHAPEN_CONFIDENCES = "confidences must have one value for each token of each target"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array
-from arcloom.devices import any_on_gpu, on_gpu
+from arcloom.devices import cpu_only, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
@@ -63,11 +63,7 @@ def word_pieces(
             normalised scores under exact CTC with no transitions, where it is 1.
     """
     emissions, rules = as_emissions(log_probs, lengths), as_topology(topology)
-    if any_on_gpu(targets):
-        raise ArcloomError(
-            "splitting targets into pieces runs only on the CPU, but they are on the GPU; give "
-            "them as strings or lists"
-        )
+    cpu_only("splitting targets into pieces", targets)
     lexicon = WordPieces.of(pieces)
     columns, blank = emissions.num_columns, lexicon.blank
     if lexicon.num_columns > columns:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -114,7 +114,8 @@ def transducer_loss(
     model = None
     if lm is not None:
         model = functools.partial(language_model_term, lm, lm_weight, lm_tokens, lm_costs)
-        sentences = batch if any_on_gpu(targets, target_lengths) else read()
+        is_in_place = isinstance(batch, Targets) or any_on_gpu(targets, target_lengths)
+        sentences = batch if is_in_place else cast("DeviceTargets", batch).read()
         terms.append(model(sentences, lm_costs is not None and gradient))
     elif lm_tokens is not None or lm_costs is not None:
         raise ArcloomError("lm_tokens and lm_costs need an lm")

@@ -12,7 +12,12 @@ from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
 from arcloom.graph.targets import Targets
 from arcloom.graph.training_graphs import TrainingGraph
-from arcloom.graph.transcripts import DEFAULT_CONFIDENCE, check_confidence_count, check_confidences
+from arcloom.graph.transcripts import (
+    DEFAULT_CONFIDENCE,
+    MISSHAPEN_CONFIDENCES,
+    check_confidence_count,
+    check_confidences,
+)
 from arcloom.score.emissions import Emissions, as_floats, column_index
 
 Alternative = tuple[int, int, float]  # Position, token and confidence.
@@ -86,7 +91,7 @@ def confidence_of_each(confidences: Any, targets: Any, lengths: Array) -> Array:
         nested = len(targets) and np.ndim(targets[0])
         expected = [len(row) for row in targets] if nested else lengths
         if not (np.array_equal(widths, expected) or np.array_equal(widths, lengths)):
-            raise ArcloomError("confidences must have one value for each token of each target")
+            raise ArcloomError(MISSHAPEN_CONFIDENCES)
         values = as_floats(np.concatenate(list(confidences)), "confidences")
         values = values[concatenated_ranges(offsets_of(widths)[:-1], lengths)]
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arcloom.arrays import Array
-from arcloom.devices import on_gpu
+from arcloom.devices import arrays_like, on_gpu
 from arcloom.graph.batch import GraphBatch
 from arcloom.jit import helper, kernel
 
@@ -17,17 +17,15 @@ def off_best_paths(graphs: GraphBatch, costs: Array) -> Array:
     Of equally good arcs into a state, the first is taken. The result is where `costs` are.
     """
     arrays = graphs.arcs.sources, graphs.arcs.destinations, graphs.arc_offsets, graphs.state_offsets
+    like, states = arrays_like(costs), len(graphs.final_costs)
+    bars: Array = like.full(len(costs), np.inf, np.float64)
+    work = costs, like.empty(states, np.float64), like.empty(states, np.int64), bars
     if on_gpu(costs):
         from arcloom.cuda import memory, walks
 
-        cupy, states = memory.cupy, len(graphs.final_costs)
-        bars: Array = cupy.full(len(costs), np.inf, np.float64)
-        scratch = cupy.empty(states, np.float64), cupy.empty(states, np.int64)
-        uploaded = walks.Onward._make(memory.upload_all(*arrays))
-        walks.free_best_paths(graphs.size, 1, uploaded, costs, *scratch, bars)
-        return bars
-    bars, states = np.full(len(costs), np.inf), len(graphs.final_costs)
-    _free_best_paths(arrays, costs, np.empty(states), np.empty(states, np.int64), bars)
+        walks.free_best_paths(graphs.size, 1, walks.Onward._make(memory.upload_all(*arrays)), *work)
+    else:
+        _free_best_paths(arrays, *work)
     return bars
 
 

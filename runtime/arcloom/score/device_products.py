@@ -5,7 +5,7 @@ The host only reserves room: for each position of the targets, the most that any
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +20,15 @@ from arcloom.graph.topology_product import OWN_MOVES
 from arcloom.score.composition import as_left_side
 from arcloom.score.device_targets import DeviceTargets
 from arcloom.score.device_transcripts import Shape, empty_graphs
-from arcloom.score.device_trellis import Bounds, Resident, Wanted, outputs_for, sweep
+from arcloom.score.device_trellis import Bounds, Resident, Wanted, costs_beside, outputs_for, sweep
 from arcloom.score.emissions import Emissions
 from arcloom.score.origins import sum_by_origin
 from arcloom.score.product_widths import Widths, product_widths
 
 # The most bytes to reserve for graphs that cannot be built in smaller parts.
 MOST_ROOM = 2**31
+
+_WIDTHS: weakref.WeakKeyDictionary[Graph, dict[bool, Widths | None]] = weakref.WeakKeyDictionary()
 
 
 class Builder(NamedTuple):
@@ -97,31 +99,21 @@ def spelling(
     return Builder(shape, kept, passing, arcs, build, by_state=True)
 
 
-class _Measured:
-    """A graph to compose with, measured once and uploaded once for each stream that reads it."""
-
-    def __init__(self) -> None:
-        self.widths: dict[bool, Widths | None] = {}
-        self.resident: dict[Any, list[Array]] = {}
-
-
-_MEASURED: weakref.WeakKeyDictionary[Graph, _Measured] = weakref.WeakKeyDictionary()
-
-
 def composition(graph: Graph, costs: Array | None, shape: Shape, counted: bool) -> Builder | None:
     """Return the product with a graph's output; None if no bound on its size can be found."""
-    side, repeating = _MEASURED.setdefault(graph, _Measured()), shape.count(transcripts.AGAIN) > 0
-    if repeating not in side.widths:
-        side.widths[repeating] = product_widths(graph, repeating)
-    widths = side.widths[repeating]
+    known, repeating = _WIDTHS.setdefault(graph, {}), shape.count(transcripts.AGAIN) > 0
+    if repeating not in known:
+        known[repeating] = product_widths(graph, repeating)
+    widths = known[repeating]
     if widths is None:
         return None
-    if (stream := memory.current_stream()) not in side.resident:
-        batch, index = as_left_side(graph)
-        arrays = batch.arcs.destinations, graph.columns.astype(np.int32), batch.final_costs
-        side.resident[stream] = memory.upload_all(*index, *arrays, batch.arcs.costs)
-    *fields, own_costs = side.resident[stream]
-    costs = own_costs if costs is None else cupy.ascontiguousarray(cupy.asarray(costs))
+
+    def arrays() -> list[Array]:
+        (arcs, final_costs, *_), index = as_left_side(graph)
+        return [*index, arcs.destinations, graph.columns.astype(np.int32), final_costs, arcs.costs]
+
+    *fields, own_costs = memory.resident(graph, arrays)
+    costs = own_costs if costs is None else costs_beside(own_costs, costs)
 
     def build(tokens: kernels.Graphs, room: products.Room, product: kernels.Graphs) -> Array:
         origins: Array = cupy.full(len(product.costs), -1, np.int64)

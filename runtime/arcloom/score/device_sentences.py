@@ -1,8 +1,6 @@
 """A language model's walk along targets that are on a GPU."""
 
-import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,10 +12,6 @@ from arcloom.cuda.walks import Histories, walk_sentences
 from arcloom.language.model import LanguageModel
 from arcloom.language.sentence_costs import ModelSizes, all_costs
 
-_RESIDENT: weakref.WeakKeyDictionary[LanguageModel, dict[Any, list[Array]]] = (
-    weakref.WeakKeyDictionary()
-)
-
 
 def parameters_paid(
     lm: LanguageModel, sizes: ModelSizes, texts: Sequence[str], batch: Transcripts
@@ -26,11 +20,8 @@ def parameters_paid(
 
     The model is uploaded once for each stream that reads it.
     """
-    resident, stream = _RESIDENT.setdefault(lm, {}), memory.current_stream()
-    if stream not in resident:
-        arrays = [getattr(lm.arrays, name) for name in Histories._fields]
-        resident[stream] = memory.upload_all(*arrays, all_costs(lm.arrays))
-    *histories, costs = resident[stream]
+    arrays = [getattr(lm.arrays, name) for name in Histories._fields]
+    *histories, costs = memory.resident(lm, lambda: [*arrays, all_costs(lm.arrays)])
     # Padding, and a token past the texts, read the last entry, which is no word.
     ids = np.append(lm.word_ids(map(str, texts)), np.int32(0))
     words = memory.upload(ids)[np.minimum(batch.tokens.view(np.uint64), len(texts)).view(np.int64)]

@@ -11,7 +11,7 @@ from arcloom.cuda import memory
 from arcloom.cuda.memory import cupy
 from arcloom.cuda.targets import RAGGED, Limits, Rows, Transcripts, check_targets
 from arcloom.cuda.walks import rewrite_repeats
-from arcloom.devices import any_on_gpu, joined, on_gpu
+from arcloom.devices import any_on_gpu, beside, joined, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.targets import Targets, as_lengths, padded_rows
 from arcloom.score import device_trellis
@@ -141,7 +141,7 @@ def device_targets(
     values, places = rows.on_gpu(np.int64, counts)
     batch = Transcripts._make([values, *cupy.empty((3, size), np.int64), cupy.empty(size, float)])
     if any_on_gpu(counts, frames):
-        sizes = [own if on_gpu(own) else memory.upload(own) for own in (counts, frames)]
+        sizes = [beside(values, own) for own in (counts, frames)]
     else:
         sizes = memory.upload_all(counts, frames)
     check_targets(size, most, places, *sizes, limits, batch)

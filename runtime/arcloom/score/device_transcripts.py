@@ -12,7 +12,7 @@ from arcloom.cuda.targets import Transcripts
 from arcloom.cuda.trellis_kernels import SHAPE_SIZE, Graphs
 from arcloom.devices import on_gpu
 from arcloom.errors import ArcloomError
-from arcloom.graph.transcripts import BypassRules, check_confidence_count
+from arcloom.graph.transcripts import MISSHAPEN_CONFIDENCES, BypassRules, check_confidence_count
 from arcloom.score.device_targets import DeviceTargets, Ragged
 
 
@@ -120,7 +120,7 @@ def _is_padded(confidences: Ragged, targets: DeviceTargets) -> bool:
         if fits:
             check_confidence_count(len(confidences.values), counts.sum())
     if not fits:
-        raise ArcloomError("confidences must have one value for each token of each target")
+        raise ArcloomError(MISSHAPEN_CONFIDENCES)
     return False
 
 

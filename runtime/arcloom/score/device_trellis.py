@@ -175,9 +175,9 @@ class DeviceLayout:
             )
         own, *sums = self._resident[key]
         if final_costs is not None:
-            own = own._replace(final_costs=_as_costs(rows, final_costs))
+            own = own._replace(final_costs=costs_beside(rows, final_costs))
         if costs is not None:
-            own = own._replace(costs=_as_costs(rows, costs))
+            own = own._replace(costs=costs_beside(rows, costs))
             sums = [
                 part._replace(scores=_as_scores(take_or_zero(own.costs, part.arcs), rows))
                 for part in sums
@@ -228,7 +228,8 @@ def _least_and_most(values: Array) -> tuple[int, int]:
     return int(values.min(initial=2**62)), int(values.max(initial=0))
 
 
-def _as_costs(rows: Array, costs: Array) -> Array:
+def costs_beside(rows: Array, costs: Array) -> Array:
+    """Return costs as kernels take them, on the GPU with `rows`."""
     contiguous: Array = cupy.ascontiguousarray(beside(rows, costs), np.float64)
     return contiguous
 
