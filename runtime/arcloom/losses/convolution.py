@@ -130,7 +130,7 @@ class GraphConvolution:
             )
         check_beside(emissions.rows, costs, incoming)
         if on_gpu(emissions.rows):
-            from arcloom.losses.device_losses import convolve
+            from arcloom.losses.device_convolution import convolve
 
             found = convolve(
                 (self._graphs, self._device_layout, costs),

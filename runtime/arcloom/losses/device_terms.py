@@ -16,13 +16,13 @@ from arcloom.devices import arrays_like
 from arcloom.errors import ArcloomError
 from arcloom.graph.graph import Graph
 from arcloom.graph.targets import Targets
-from arcloom.graph.topology import Topology
-from arcloom.graph.transcripts import BypassRules
+from arcloom.graph.topology import EXACT, Topology
+from arcloom.graph.transcripts import MISSHAPEN_CONFIDENCES, BypassRules
 from arcloom.losses.terms import DeviceTerm, Term
 from arcloom.losses.weak_arguments import one_confidence
 from arcloom.score.device_products import MOST_ROOM, Builder, composition, score_products, spelling
 from arcloom.score.device_targets import DeviceTargets, Ragged
-from arcloom.score.device_tokens import score_with_star
+from arcloom.score.device_tokens import score_sequences, score_with_star
 from arcloom.score.device_transcripts import Shape, Slot, with_doubts
 from arcloom.score.emissions import Emissions
 from arcloom.score.graph_scores import Request
@@ -41,7 +41,14 @@ def spelled(
     topology: Topology | None,
     num_columns: int,
 ) -> Term:
-    """Do as `TokenTerm`."""
+    """Do as `TokenTerm`. Chains under exact CTC are read as they are, with no graph."""
+    if shape is CHAIN and topology == EXACT:
+
+        def run(emissions: Emissions, request: Request) -> tuple[Array, dict[str, Array]]:
+            assert request.scales is not None
+            return score_sequences(targets, emissions, blank, request.scales, request.gradient), {}
+
+        return DeviceTerm(run, targets, on_host)
     shapes = [shape]
     if shape.reach > 1 and topology is not None and targets.widths is not None:
         shapes.insert(0, shape.with_runs())
@@ -94,7 +101,7 @@ def skipping(
     else:
         given = Ragged.of(confidences, "confidences", "fiu", len(targets.lengths))
     if given is None:
-        raise ArcloomError("confidences must have one value for each token of each target")
+        raise ArcloomError(MISSHAPEN_CONFIDENCES)
     slots = [*CHAIN.slots, *(Slot(transcripts.BETWEEN_WORDS, *loop) for loop in loops)]
     return with_doubts(slots, targets, given, rules, alternatives)
 
@@ -117,4 +124,4 @@ def _term(
         costs, counts = score(emissions, request.gradient)
         return costs, {} if counts is None else {"weights": counts}
 
-    return DeviceTerm(run, functools.cache(lambda: on_host(targets.read())))
+    return DeviceTerm(run, targets, on_host)

@@ -1,5 +1,6 @@
 """A loss as the difference of two forward costs: the numerator's less the denominator's."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -97,18 +98,23 @@ class DeviceTerm:
     """The cost of graphs that a GPU builds from the targets. It is the numerator.
 
     Attributes:
-        on_host: Returns the same term as the CPU builds it, or says what is wrong with the targets.
-            It waits for any that were given on the GPU.
+        build: Makes the same term on the CPU.
     """
 
     score: Callable[[Emissions, Request], tuple[Array, dict[str, Array]]]
-    on_host: Callable[[], Term]
+    targets: "DeviceTargets"
+    build: Callable[[Targets], Term]
+
+    @functools.cached_property
+    def on_host(self) -> Term:
+        """That term, or an error for what is wrong with the targets. It waits for any on a GPU."""
+        return self.build(self.targets.read())
 
     def run(self, emissions: Emissions, request: Request) -> tuple[Array, dict[str, Array]]:
         return self.score(emissions, request)
 
     def graph(self, utterance: int) -> Graph:
-        return self.on_host().graph(utterance)
+        return self.on_host.graph(utterance)
 
 
 def read_targets(
@@ -178,7 +184,7 @@ def ratio_loss(
     def check() -> None:
         emissions.checked_lengths()
         if isinstance(numerator, DeviceTerm):
-            numerator.on_host()
+            _ = numerator.on_host
 
     def reason(utterance: int) -> str:
         frames = int(on_host(emissions.lengths[utterance]))

@@ -8,18 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arcloom.arrays import Array
-from arcloom.devices import beside, gpu, on_gpu
+from arcloom.devices import beside, on_gpu
 from arcloom.errors import ArcloomError
 from arcloom.graph.batch import GraphBatch
 from arcloom.graph.graph import Graph
 from arcloom.graph.targets import Targets
-from arcloom.graph.topology import EXACT, Topology, as_topology, topology_graph
+from arcloom.graph.topology import Topology, as_topology, topology_graph
 from arcloom.losses.result import Loss, Reduction, ReductionName
 from arcloom.losses.terms import GraphTerm, Term, TokenTerm, ratio_loss, read_targets
 from arcloom.score.composition import compose_each
 from arcloom.score.emissions import Emissions, as_emissions, column_index
 from arcloom.score.origins import take_or_zero
-from arcloom.threads import check_threads
 
 
 def ctc(
@@ -51,13 +50,6 @@ def ctc(
         normalize: Divide each loss by its target's length before the reduction.
         zero_infinity: Count an impossible target as 0.
     """
-    if on_gpu(log_probs) and as_topology(topology) == EXACT and not denominator:
-        gpu()
-        check_threads(threads)
-        from arcloom.losses.device_losses import plain_ctc
-
-        given = targets, lengths, target_lengths
-        return plain_ctc(log_probs, given, blank, reduction, normalize, zero_infinity, gradient)
     emissions = as_emissions(log_probs, lengths)
     columns = emissions.num_columns
     blank, rules = column_index(blank, columns), as_topology(topology)

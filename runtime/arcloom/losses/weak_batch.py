@@ -81,7 +81,7 @@ def transcript_loss(
     if alignment:
         # The paths are for the host, which so waits anyway.
         emissions = emissions._replace(lengths=emissions.checked_lengths())
-        numerator = numerator.on_host() if isinstance(numerator, DeviceTerm) else numerator
+        numerator = numerator.on_host if isinstance(numerator, DeviceTerm) else numerator
         graphs = cast(TokenTerm, numerator).graphs
         paths = best_token_paths(graphs, emissions, *spelling, options.get("threads", 1))
         alignments = [path and _steps_of(graphs, path, emissions.num_columns) for path in paths]

@@ -1,6 +1,4 @@
-"""The losses that have a way of their own on a GPU: plain CTC and the convolution layer."""
-
-from typing import Any
+"""The convolution layer on a GPU."""
 
 import numpy as np
 
@@ -8,46 +6,8 @@ from arcloom.arrays import Array
 from arcloom.cuda.memory import cupy
 from arcloom.devices import beside
 from arcloom.graph.batch import GraphBatch
-from arcloom.graph.topology import EXACT
-from arcloom.losses.result import Loss, Reduction
-from arcloom.losses.terms import TokenTerm, read_targets, why_impossible
-from arcloom.score.device_targets import DeviceTargets
-from arcloom.score.device_tokens import score_sequences
 from arcloom.score.device_trellis import DeviceJobs, DeviceLayout, Wanted
-from arcloom.score.emissions import Emissions, as_emissions, column_index
-
-
-def plain_ctc(
-    log_probs: Any,
-    given: tuple[Any, Any, Any],
-    blank: int,
-    reduction: str,
-    normalize: bool,
-    zero_infinity: bool,
-    gradient: bool,
-) -> Loss:
-    """Return `ctc` under the exact topology, given (targets, lengths, target lengths)."""
-    emissions = as_emissions(log_probs, given[1])
-    size, blank = emissions.size, column_index(blank, emissions.num_columns)
-    targets = read_targets(emissions, (given[0], given[2]), emissions.num_columns, blank)
-    assert isinstance(targets, DeviceTargets)
-
-    def explain(utterance: int) -> str:
-        lengths, tokens = targets.checked()
-        graph = TokenTerm(tokens.chains(), blank, EXACT).graph(utterance)
-        return why_impossible("the target", graph, int(lengths[utterance]))
-
-    reducer = Reduction(
-        reduction,
-        size,
-        divisors=targets.lengths if normalize else None,
-        zero_infinity=zero_infinity,
-        batched=emissions.batched,
-    )
-    rows = emissions.zeros() if gradient else None
-    losses = score_sequences(targets, emissions, blank, reducer.scales_beside(emissions.rows), rows)
-    gradients = {} if rows is None else {"log_probs": emissions.as_given(rows)}
-    return reducer.finish(losses, gradients, explain, check=targets.checked)
+from arcloom.score.emissions import Emissions
 
 
 def convolve(
